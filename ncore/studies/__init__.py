@@ -1,0 +1,1 @@
+"""Paired many-seed studies: `compare` trains, `summarize` and `plot_curves` report."""

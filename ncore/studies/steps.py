@@ -1,0 +1,110 @@
+"""One interface to a model's own steps, whether the back end keeps state in variables or passes it along."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from ncore.backend import ON_TENSORFLOW, Tensor
+
+ON_JAX = keras.backend.backend() == "jax"
+if ON_JAX:
+    import jax
+elif ON_TENSORFLOW:
+    import tensorflow as tf
+
+State = list[Tensor]
+
+
+def on_accelerator() -> bool:
+    return jax.default_backend() != "cpu" if ON_JAX else ON_TENSORFLOW and bool(tf.config.get_visible_devices("GPU"))
+
+
+def _as_tensors(structure: Any) -> Any:
+    return keras.tree.map_structure(lambda part: None if part is None else ops.convert_to_tensor(part), structure)
+
+
+class StatefulSteps:
+    """TensorFlow and PyTorch: the state lives in the model's variables, and the one passed along is empty."""
+
+    def __init__(self, model: keras.Model) -> None:
+        self.model = model
+        self.groups = (
+            model.trainable_variables,
+            model.non_trainable_variables,
+            model.optimizer.variables,
+            model.metrics_variables,
+        )
+        self.variables = [variable for group in self.groups for variable in group]
+
+    def load(self, values: list[Tensor]) -> State:
+        for variable, value in zip(self.variables, values, strict=True):
+            variable.assign(value)
+        return []
+
+    def values(self, state: State) -> list[Tensor]:
+        return [ops.stop_gradient(ops.convert_to_tensor(variable.value)) for variable in self.variables]
+
+    def apply(self, state: State, function: Callable[[], Any]) -> tuple[State, Any]:
+        """Call a function that reads or assigns the model's variables."""
+        return state, function()
+
+    def train(self, state: State, batch: Any) -> State:
+        self.model.train_step(batch)
+        return state
+
+    def test(self, state: State, batch: Any) -> State:
+        self.model.test_step(batch)
+        return state
+
+    def compile(self, function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
+        """Return a function of (each run's own arguments, the arguments they share) that gives each run's result."""
+        if not ON_TENSORFLOW:
+            return lambda runs, shared: [function(*_as_tensors(run), *_as_tensors(shared)) for run in runs]
+        compiled = tf.function(function, jit_compile=xla, autograph=False)
+        return lambda runs, shared: [compiled(*run, *shared) for run in runs]
+
+
+class StatelessSteps(StatefulSteps):
+    """JAX: the state is the values of all the variables."""
+
+    def load(self, values: list[Tensor]) -> State:
+        return list(values)
+
+    def values(self, state: State) -> list[Tensor]:
+        return state
+
+    def apply(self, state: State, function: Callable[[], Any]) -> tuple[State, Any]:
+        with keras.StatelessScope(list(zip(self.variables, state, strict=True))) as scope:
+            result = function()
+        return [scope.get_current_value(variable) for variable in self.variables], result
+
+    def train(self, state: State, batch: Any) -> State:
+        return keras.tree.flatten(self.model.train_step(self._grouped(state), batch)[1])
+
+    def test(self, state: State, batch: Any) -> State:
+        trainable, others, optimizer, metrics = self._grouped(state)
+        _, (_, others, metrics) = self.model.test_step((trainable, others, metrics), batch)
+        return [*trainable, *others, *optimizer, *metrics]
+
+    def compile(self, function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
+        single = jax.jit(function)
+        batched = jax.jit(jax.vmap(lambda run, shared: function(*run, *shared), in_axes=(0, None)))
+
+        def call(runs: list[Any], shared: Any) -> list[Any]:
+            if len(runs) == 1:
+                return [single(*runs[0], *shared)]
+            results = jax.device_get(batched(jax.tree.map(lambda *parts: np.stack(parts), *runs), shared))
+            return [jax.tree.map(operator.itemgetter(index), results) for index in range(len(runs))]
+
+        return call
+
+    def _grouped(self, state: State) -> tuple[State, ...]:
+        values = iter(state)
+        return tuple([next(values) for _ in group] for group in self.groups)
+
+
+Steps = StatelessSteps if ON_JAX else StatefulSteps
