@@ -15,18 +15,31 @@ latex:
   use_jupyterbook_latex: false
 
 sphinx:
-  extra_extensions:
-    - sphinx.ext.autodoc
-    - sphinx.ext.napoleon
-    - sphinx.ext.mathjax
-    - sphinx-mathjax-offline
-    - ncore.builder.extension
   config:
+    # In full, to leave out the default Thebe, whose script fails on every page.
+    extensions:
+      - sphinx_togglebutton
+      - sphinx_copybutton
+      - myst_nb
+      - jupyter_book
+      - sphinx_comments
+      - sphinx_external_toc
+      - sphinx_design
+      - sphinx_book_theme
+      - sphinxcontrib.bibtex
+      - sphinx.ext.autodoc
+      - sphinx.ext.napoleon
+      - sphinx.ext.mathjax
+      - sphinx-mathjax-offline
+      - ncore.builder.extension
     include_patterns: ["book/**", "notebooks/*.py"]
     # The extension swaps each notebook's text for its executed .ipynb.
     nb_custom_formats:
       .py: myst_nb.core.read.standard_nb_read
     nb_merge_streams: true
+    nb_code_prompt_show: Show code
+    nb_code_prompt_hide: Hide code
+    numfig_format: {figure: Figure %s}  # "Fig." is for the papers' own figures
     myst_heading_anchors: 3
     autodoc_member_order: bysource
     autodoc_typehints: description

@@ -24,7 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return 0
         if options.jobs < 1 or not 0 < options.timeout < math.inf:
             parser.error(f"--jobs and --timeout must be positive, got {options.jobs} and {options.timeout:g}")
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+        for stop in (signal.SIGINT, signal.SIGTERM):  # either one cleans up
+            signal.signal(stop, signal.default_int_handler)
         page = build(
             profile=options.profile,
             only=options.only,

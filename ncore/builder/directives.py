@@ -20,13 +20,13 @@ def facts(tree: Path) -> dict[str, Any]:
     return json.loads((tree / "build.json").read_text())
 
 
-def number(value: float, unit: str) -> str:
-    """Format a value in the given unit with three significant digits, or four for a percentage that needs them.
+def number(value: float, unit: str, digits: int = 3) -> str:
+    """Format a value with this many significant digits, and one more for a percentage near 100.
 
     >>> number(98.412, "%"), number(0.00041234, ""), number(3000.0, ""), number(-2.5, "%")
     ('98.41%', '0.000412', '3,000', '−2.5%')
     """
-    digits = 4 if unit == "%" and abs(value) >= 90 else 3
+    digits += unit == "%" and abs(value) >= 90
     text = f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.{digits}g}"
     return text.replace("-", "−") + unit
 
@@ -47,7 +47,7 @@ class Scoreboard(SphinxDirective):
         for row in claims:
             notebook = _link(self, "doc", f"/notebooks/{row['notebook']}", "notebook")
             item = [_link(self, "ref", row["label"].lower(), row["item"]), _span("ncore-aside", notebook)]
-            reported = "–" if row["reported"] is None else number(row["reported"], row["unit"])
+            reported = "–" if row["reported"] is None else number(row["reported"], row["unit"], digits=5)
             earlier = [_outcome(recorded.get(identity(row)))] if recorded else []
             body.append([item, _text(row["claim"]), _text(reported), *earlier, _outcome(row)])
         return [_table("ncore-scoreboard", head, body, label_cells=True)]

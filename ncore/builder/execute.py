@@ -16,6 +16,10 @@ from ncore.builder.plan import Job, backend
 from ncore.builder.processes import Processes
 from ncore.builder.results import Result
 
+# Run by path, because importing them would import ncore, and so Keras.
+_KERNEL = str(Path(__file__).with_name("kernel.py"))
+_TRACING = str(Path(__file__).with_name("tracing.py"))
+
 
 def environment(source: Path, workers: int = 1, scheduler: str | None = None) -> dict[str, str]:
     """The environment of a kernel."""
@@ -39,14 +43,14 @@ def execute(job: Job, scratch: Path, log: Path, env: Mapping[str, str], timeout:
     for name, target in job.inputs.items():
         (folder / name).symlink_to(target)
     code = [
-        f"from ncore.builder.tracing import Tracer as _Tracer\n_tracer = _Tracer({str(report)!r})",
+        f"_tracer = __import__('runpy').run_path({_TRACING!r})['Tracer']({str(report)!r})",
         *(cell.source for cell in job.code_cells),
         "_tracer.finish()",
     ]
     cells = [nbformat.v4.new_code_cell(text) for text in code]
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"language_info": {"name": "python"}}), path)
 
-    command = [sys.executable, "-P", "-m", "ncore.builder.kernel", str(path), str(os.getpid())]
+    command = [sys.executable, "-P", _KERNEL, str(path), str(os.getpid())]
     try:
         status = processes.run(command, folder, {**env, "IPYTHONDIR": str(scratch / "ipython")}, log, timeout)
     except TimeoutError:

@@ -1,4 +1,4 @@
-"""A process that runs one notebook with papermill: `python -m ncore.builder.kernel NOTEBOOK PARENT_PID`."""
+"""A process that runs one notebook with papermill: `python kernel.py NOTEBOOK PARENT_PID`."""
 
 import sys
 from contextlib import suppress

@@ -90,6 +90,8 @@ def _parse(given: Any, default: Any) -> Any:
                 return number(given)
         except ValueError:
             continue
+    if type(default) in (int, float) and given.lower() not in _WORDS:
+        raise ValueError(f"expected a number, got {given!r}")
     return _WORDS.get(given.lower(), given)
 
 

@@ -24,7 +24,9 @@ def bring_up_to_date(
     cache.mkdir(parents=True, exist_ok=True)
     # A run with -p is kept beside the profile's own result, not in its place.
     paths = {job.name: cache / f"{job.name}{'.custom' if job.overridden else ''}.json" for job in jobs}
-    results, stale, failures = {}, {}, {}
+    results: dict[str, Result] = {}
+    stale: dict[str, str] = {}
+    failures: dict[str, str] = {}
     for job in jobs:
         stored = Result.load(paths[job.name])
         if reason := stored.stale_because(job, source) if stored else "no stored result":
@@ -39,11 +41,11 @@ def bring_up_to_date(
         _say(f"running {job.name} ({stale[job.name]})")
         try:
             result = execute(job, Path(scratch, job.name), cache / f"{job.name}.log", env, timeout, processes)
-        except BuildError as error:
+            result.save(paths[job.name])
+        except (BuildError, OSError) as error:
             failures[job.name] = str(error)
             outcome = f"FAILED: {str(error).splitlines()[0]}"
         else:
-            result.save(paths[job.name])
             results[job.name] = result
             outcome = f"finished in {result.seconds:.0f} s"
         if not processes.stopped:

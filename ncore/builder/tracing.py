@@ -1,13 +1,18 @@
-"""Runs inside a kernel, and records which of the project's files and which libraries the notebook loads."""
+"""Runs inside a kernel, and records which of the project's files and which libraries the notebook loads.
+
+It is loaded by path and imports nothing from ncore, so that it is listening before the package is first imported.
+"""
 
 import json
 import os
+import runpy
 import sys
 from pathlib import Path
 from typing import Any
 
-from ncore.builder.digests import dependency_digest
-from ncore.builder.locations import PACKAGE, sources
+BUILDER = Path(__file__).resolve().parent
+PACKAGE = BUILDER.parent
+dependency_digest = runpy.run_path(str(BUILDER / "digests.py"))["dependency_digest"]
 
 _ACCESSES = frozenset({"exec", "open", "os.listdir", "os.scandir"})
 
@@ -17,11 +22,11 @@ class Tracer:
 
     def __init__(self, report: str) -> None:
         self.report = Path(report)
-        self.roots = {"sources": sources(), "package": PACKAGE}
-        self.watched = (PACKAGE, sources() / "book", sources() / "notebooks")
+        source = Path(os.environ["NCORE_SOURCES"])
+        self.roots = {"sources": source, "package": PACKAGE}
+        self.watched = (PACKAGE, source / "book", source / "notebooks")
         self.files: dict[str, dict[str, str | None]] = {root: {} for root in self.roots}
         self.seen: set[str] = set()
-        self._record(PACKAGE / "__init__.py")  # loaded on the way to this module
         sys.addaudithook(self._audit)
 
     def finish(self) -> None:
@@ -41,7 +46,7 @@ class Tracer:
     def _matters(self, path: Path) -> bool:
         return (
             any(path.is_relative_to(folder) for folder in self.watched)
-            and not path.is_relative_to(PACKAGE / "builder")
+            and not path.is_relative_to(BUILDER)
             and "__pycache__" not in path.parts
             and not (path / "__init__.py").exists()  # the import system lists every package
         )

@@ -70,7 +70,8 @@ def make_checkout(root):
     for file in ("_config.yml", "ncore/__main__.py"):
         shutil.copy(ROOT / file, root / file)
     checkout = Checkout(root)
-    for name, text in {"__init__.py": "", "toy.py": TOY_MODULE, "unused.py": "A = 1", "answer.txt": "42"}.items():
+    modules = {"__init__.py": "from ncore import toy", "toy.py": TOY_MODULE, "unused.py": "A = 1"}
+    for name, text in {**modules, "answer.txt": "42"}.items():
         checkout.write(f"ncore/{name}", text)
     return checkout
 

@@ -1,0 +1,61 @@
+"""What the built book's files hold."""
+
+import re
+import sys
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import nbformat
+import pytest
+from bs4 import BeautifulSoup
+
+LEAKS = {
+    "a TensorFlow log": r"\b[IWE]0000 |WARNING:(tensorflow|absl)|oneDNN|cuda_\w+\.cc",
+    "a progress bar": r"\d+%\|| \d+[mu]?s/step|it/s\]|━━━",
+    "a local path": "|".join(
+        [r"/tmp/\w|/home/\w|/Users/\w|site-packages", re.escape(sys.prefix), re.escape(f"{Path(__file__).parents[2]}/")]
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def pages(book):
+    paths = [path for path in book.rglob("*.html") if not path.is_relative_to(book / "_static")]
+    return {path: BeautifulSoup(path.read_text("utf-8"), "html.parser") for path in paths}
+
+
+def test_every_link_and_anchor_exists(pages):
+    anchors = {path: {"", *(tag["id"] for tag in soup.select("[id]"))} for path, soup in pages.items()}
+    broken = []
+    for path, soup in pages.items():
+        for link in (urlsplit(tag["href"]) for tag in soup.select("a[href]")):
+            target = (path.parent / unquote(link.path)).resolve() if link.path else path
+            found = target.exists() and unquote(link.fragment) in anchors.get(target, {""})
+            if not link.scheme and not found:
+                broken.append((path.name, link.geturl()))
+    assert not broken
+
+
+def test_every_figure_is_described(pages):
+    images = [(path.name, image) for path, soup in pages.items() for image in soup.select("article img")]
+    assert images
+    assert not [name for name, image in images if re.fullmatch(r"|.*\.(png|svg)", image.get("alt", ""))]
+
+
+def test_every_chapter_offers_its_executed_notebook(book, pages):
+    chapters = list(book.glob("notebooks/*.html"))
+    assert chapters
+    for path in chapters:
+        link = pages[path].select_one("a.btn-download-notebook-button")
+        notebook = nbformat.read(path.parent / link["href"], 4)
+        nbformat.validate(notebook)
+        cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+        assert all(cell.execution_count for cell in cells) and any(cell.outputs for cell in cells), path.name
+
+
+@pytest.mark.parametrize("leak", LEAKS)
+def test_no_page_or_download_shows(book, pages, leak):
+    texts = {path.name: soup.get_text() for path, soup in pages.items()}
+    for path in book.glob("_sources/notebooks/*.ipynb"):
+        texts[path.name] = re.sub(r"[\w+/=]{200,}", "", path.read_text("utf-8"))  # without the encoded images
+    assert not {name: found[0] for name, text in texts.items() if (found := re.search(LEAKS[leak], text))}
