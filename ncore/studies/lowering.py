@@ -1,6 +1,6 @@
 """Makes XLA fast on a CPU, where its own convolution and pooling are 4 to 100 times slower than matrix products.
 
-The layers stay Keras's: only the operation inside them is rewritten, and only while a study is traced.
+The layers stay Keras's: only their arithmetic is rearranged, and only while a study is traced.
 """
 
 import functools
@@ -43,15 +43,15 @@ def suits_xla(model: keras.Model) -> bool:
 def lowered(model: keras.Model) -> Iterator[None]:
     parts = all_layers(model)
     with (
-        intercept(filter(_is_plain_convolution, parts), "convolution_op", _convolve),
+        intercept(filter(_is_plain_convolution, parts), "call", _convolve),
         intercept(filter(_is_plain_pooling, parts), "call", _pool),
     ):
         yield
 
 
-def _convolve(layer: layers.Conv2D, _: Callable[..., Tensor], x: Tensor, kernel: Tensor) -> Tensor:
+def _convolve(layer: layers.Conv2D, _: Callable[..., Tensor], x: Tensor) -> Tensor:
     """Convolve by multiplying strips of image rows with a banded copy of the kernel."""
-    (height, width, channels, filters), (down, across) = kernel.shape, layer.strides
+    (height, width, channels, filters), (down, across) = layer.kernel.shape, layer.strides
     if layer.padding == "same":
         sizes = zip(x.shape[1:3], (height, width), layer.strides, strict=True)
         missing = [max((size - 1) // step * step + window - size, 0) for size, window, step in sizes]
@@ -67,9 +67,12 @@ def _convolve(layer: layers.Conv2D, _: Callable[..., Tensor], x: Tensor, kernel:
         for row in range(height)
     ]
     taps = np.arange(span)[:, None] == np.arange(width)[:, None, None] + across * np.arange(strip)
-    band = ops.einsum("jsw,ijcf->iscwf", ops.cast(taps, x.dtype), ops.cast(kernel, x.dtype))
+    band = ops.einsum("jsw,ijcf->iscwf", ops.cast(taps, x.dtype), ops.cast(layer.kernel, x.dtype))
     strips = ops.reshape(ops.concatenate(pieces, axis=-1), (-1, height * span * channels))
-    return ops.reshape(strips @ ops.reshape(band, (-1, strip * filters)), (-1, rows, columns, filters))
+    sums = strips @ ops.reshape(band, (-1, strip * filters))
+    if layer.use_bias:  # added strip by strip, since a last axis of a few filters does not vectorise
+        sums += ops.tile(ops.cast(layer.bias, x.dtype), [strip])
+    return layer.activation(ops.reshape(sums, (-1, rows, columns, filters)))
 
 
 def _pool(layer: keras.Layer, _: Callable[..., Tensor], x: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -50,7 +51,7 @@ def rows_in(data: Any) -> int:
 
 
 class Program:
-    """Compiled once for a model, then run from any number of starts."""
+    """Compiled once for a model, then run from any number of starts, on any number of threads."""
 
     def __init__(self, model: keras.Model, schedule: Schedule, data: Any, validation: Any) -> None:
         self.model, self.network, self.schedule = model, network_of(model), schedule
@@ -142,6 +143,9 @@ class Program:
         with self._tracing(dials):
             table = ops.zeros((min(schedule.epochs, _EPOCHS_A_CALL), self._width), "float32")
             state, table = ops.fori_loop(0, span[1], epoch, (steps.load(values), table))
+            if self.model.optimizer.use_ema:  # `fit` ends on the averaged weights
+                average = partial(self.model.optimizer.finalize_variable_values, self.model.trainable_variables)
+                state = ops.cond(ops.sum(span) == schedule.epochs, lambda: steps.apply(state, average)[0], lambda: state)
         return steps.values(state), table
 
     def _sweep(self, step: Callable[..., State], state: State, data: Any, order: Tensor, batch_size: int) -> State:
@@ -184,10 +188,6 @@ class Program:
         return Outcome(columns, weights)
 
     def _weights(self, values: list[Tensor]) -> list[np.ndarray]:
-        if self.model.optimizer.use_ema:  # `fit` ends on the averaged weights
-            finalize = self.model.optimizer.finalize_variable_values
-            state, _ = self.steps.apply(self.steps.load(values), lambda: finalize(self.model.trainable_variables))
-            values = self.steps.values(state)
         by_variable = dict(zip(map(id, self.steps.variables), values, strict=True))
         return [np.array(ops.convert_to_numpy(by_variable[id(weight)])) for weight in self.network.weights]
 

@@ -1,6 +1,8 @@
 """One interface to a model's own steps, whether the back end keeps state in variables or passes it along."""
 
+import copy
 import operator
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -32,6 +34,7 @@ class StatefulSteps:
 
     def __init__(self, model: keras.Model) -> None:
         self.model = model
+        self._lock = threading.Lock()
         self.groups = (
             model.trainable_variables,
             model.non_trainable_variables,
@@ -61,11 +64,31 @@ class StatefulSteps:
         return state
 
     def compile(self, function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
-        """Return a function of (each run's own arguments, the arguments they share) that gives each run's result."""
-        if not ON_TENSORFLOW:
-            return lambda runs, shared: [function(*_as_tensors(run), *_as_tensors(shared)) for run in runs]
-        compiled = tf.function(function, jit_compile=xla, autograph=False)
-        return lambda runs, shared: [compiled(*run, *shared) for run in runs]
+        """Return a thread-safe function from (each run's own arguments, shared arguments) to each run's result."""
+
+        def eager(*arguments: Any) -> Any:
+            with self._lock:
+                return function(*_as_tensors(arguments))
+
+        call = self._traced_once(tf.function(function, jit_compile=xla, autograph=False)) if ON_TENSORFLOW else eager
+        return lambda runs, shared: [call(*run, *shared) for run in runs]
+
+    def _traced_once(self, function: Any) -> Callable[..., Any]:
+        """Let all threads share one trace and one compilation, each with its own copy of the variables."""
+        local = threading.local()
+
+        def call(*arguments: Any) -> Any:
+            with self._lock:
+                traced = function.get_concrete_function(*arguments)
+                if traced not in vars(local).setdefault("copies", {}):
+                    own = {id(variable.handle): tf.Variable(variable) for variable in traced.variables}
+                    clone = copy.copy(traced)
+                    handles = [own[id(one)].handle if id(one) in own else one for one in traced.captured_inputs]
+                    clone.set_external_captures(handles)
+                    local.copies[traced] = clone, own  # a handle does not keep its variable alive
+            return local.copies[traced][0](*arguments)
+
+        return call
 
 
 class StatelessSteps(StatefulSteps):
@@ -94,10 +117,16 @@ class StatelessSteps(StatefulSteps):
         single = jax.jit(function)
         batched = jax.jit(jax.vmap(lambda run, shared: function(*run, *shared), in_axes=(0, None)))
 
+        def run_compiled(jitted: Any, *arguments: Any) -> Any:
+            with self._lock:  # only one thread may trace the model
+                compiled = jitted.lower(*arguments).compile()
+            return compiled(*arguments)
+
         def call(runs: list[Any], shared: Any) -> list[Any]:
             if len(runs) == 1:
-                return [single(*runs[0], *shared)]
-            results = jax.device_get(batched(jax.tree.map(lambda *parts: np.stack(parts), *runs), shared))
+                return [run_compiled(single, *runs[0], *shared)]
+            stacked = jax.tree.map(lambda *parts: np.stack(parts), *runs)
+            results = jax.device_get(run_compiled(batched, stacked, shared))
             return [jax.tree.map(operator.itemgetter(index), results) for index in range(len(runs))]
 
         return call

@@ -1,6 +1,7 @@
 """A study's runs as independent jobs, which any thread of any machine can take."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -20,17 +21,24 @@ class Job(NamedTuple):
     runs: list[tuple[Any, int, Dials]]
 
 
-class _Cache(threading.local):
-    """Each thread's latest program, data and initial weights. It is not sent to other machines."""
+class _Cache:
+    """The latest programs, data and initial weights, shared by a process's threads and not sent to other machines."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._shelves: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return _Cache, ()
 
-    def latest(self, name: str, key: Any, make: Callable[[], Any]) -> Any:
-        if name not in vars(self) or vars(self)[name][0] != key:
-            vars(self).pop(name, None)  # free the old value first
-            vars(self)[name] = key, make()
-        return vars(self)[name][1]
+    def get(self, kind: str, key: Any, make: Callable[[], Any]) -> Any:
+        with self._lock:
+            shelf = self._shelves[kind]
+            if key not in shelf:
+                if len(shelf) == 2:  # jobs come in order, so older entries are done with
+                    del shelf[next(iter(shelf))]
+                shelf[key] = make()
+            return shelf[key]
 
 
 @dataclass(repr=False, eq=False)
@@ -49,7 +57,7 @@ class Study:
             raise ValueError(f"Expected workers with KERAS_BACKEND={self.backend}. Found: {keras.backend.backend()}")
         keras.config.set_dtype_policy(self.policy)  # Keras keeps it for each thread
         design, first_seed = self.designs[job.design], job.runs[0][1]
-        data, validation = self.cache.latest("data", self.data_varies and first_seed, lambda: self._tensors(first_seed))
+        data, validation = self.cache.get("data", self.data_varies and first_seed, lambda: self._tensors(first_seed))
 
         def program() -> Program:
             return Program(trainer(seeded_model(design.build, 0, data[0]), design), self.schedule, data, validation)
@@ -59,10 +67,10 @@ class Study:
                 network = network_of(seeded_model(design.build, seed, data[0]))
                 return [ops.convert_to_numpy(variable) for variable in network.variables]
 
-            return self.cache.latest("values", (job.design, seed), make)
+            return self.cache.get("values", (job.design, seed), make)
 
         starts = [Start(seed, initial_values(seed), dials) for _, seed, dials in job.runs]
-        outcomes = self.cache.latest("program", job.design, program).run(starts, data, validation)
+        outcomes = self.cache.get("program", job.design, program).run(starts, data, validation)
         return [outcome if self.keep_weights else outcome._replace(weights=[]) for outcome in outcomes]
 
     def _tensors(self, seed: int) -> list[Any]:
