@@ -19,8 +19,8 @@ _EXPORT = inspect.unwrap(keras.Model.export).__code__
 
 @functools.cache
 def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """Return `function` as one XLA kernel on TensorFlow, which otherwise makes a pass over memory for each op."""
-    return tf.function(function, jit_compile=True, autograph=False) if ON_TENSORFLOW else function
+    """Return `function` as one XLA kernel. TensorFlow otherwise makes a pass over memory for each op."""
+    return tf.function(function, jit_compile=True, autograph=False)
 
 
 def eagerly() -> AbstractContextManager[None]:

@@ -18,6 +18,8 @@ if ON_TENSORFLOW:
 
 OPTIONS = ("scale", "annealing", "period", "distribution", "mode", "gradient", "hidden", "guard")
 GUARD_LEVEL = 0.9  # the share of the guessing loss below which a guarded model adds no noise
+GUARD_OUTPUTS = 10  # beyond the paper's ten outputs, a guarded noise vector grows no longer
+GUARD_HIDDEN = 1 / 4  # guarded hidden noise is damped by the logistic's steepest slope, like any error
 
 
 @keras.saving.register_keras_serializable("ncore")
@@ -133,7 +135,8 @@ class NEMModel(SavesRandomState, keras.Model):
         level = nem.noise_level(step, self.scale, self.annealing, self.period)
         if self.guard:
             excess = batch.clean_losses() - GUARD_LEVEL * nem.guessing_loss(batch.outputs, batch.targets, batch.head)
-            level *= ops.cast(batch.reduce(excess) > 0, "float32")
+            width = min(1, GUARD_OUTPUTS / batch.outputs.shape[-1]) ** 0.5
+            level *= width * ops.cast(batch.reduce(excess) > 0, "float32")
         noise = nem.draw_noise(batch.outputs, key, level, self.distribution)
         gain = nem.likelihood_gain(noise, batch.outputs, batch.targets, batch.head)
         return ops.stop_gradient(nem.screen(noise, gain, self.side))
@@ -154,7 +157,8 @@ class NEMModel(SavesRandomState, keras.Model):
             return batch.reduce(ops.sum(noise * outputs, axis=-1))
 
         for _, logits, hidden_noise in sensitivities(self._hidden_layers(), "activation", projection):
-            loss += nem.hidden_term(ops.cast(hidden_noise, "float32"), ops.cast(logits, "float32"), self.side)
+            term = nem.hidden_term(ops.cast(hidden_noise, "float32"), ops.cast(logits, "float32"), self.side)
+            loss += GUARD_HIDDEN * term if self.guard else term
         return loss
 
     def _adds_noise(self) -> bool:

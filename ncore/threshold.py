@@ -1,9 +1,11 @@
 """`NoisyThreshold`: a threshold neuron smoothed by its own noise (Li, Ren and Duan 2022)."""
 
+from typing import Any
+
 import keras
 from keras import ops
 
-from ncore.backend import Tensor
+from ncore.backend import Tensor, fused
 from ncore.threshold_base import ThresholdBase, firing_probability
 
 
@@ -38,7 +40,7 @@ class NoisyThreshold(ThresholdBase):
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         operands = self.operands(inputs)
-        h = self.kernel(firing_probability)(*operands, self.distribution)
+        h = (_fused_probability if self.fuses() else firing_probability)(*operands, self.distribution)
         if training and self.samples:
             error = ops.stop_gradient(self.sample(*operands) - h)
             if self.sampling == "independent":
@@ -47,3 +49,23 @@ class NoisyThreshold(ThresholdBase):
                 error = error * (spread / ops.stop_gradient(spread))
             h = h + error
         return ops.cast(h, self.compute_dtype)
+
+
+def _fused_probability(x: Tensor, theta: Tensor, sigma: Tensor, distribution: str) -> Tensor:
+    """`firing_probability` as one kernel forward and one backward, with no stored intermediates."""
+
+    @ops.custom_gradient
+    def probability(*operands: Tensor) -> tuple[Tensor, Any]:
+        h = fused(firing_probability)(*operands, distribution)
+        return h, lambda upstream: fused(_gradients)(upstream, *operands, distribution)
+
+    return probability(x, theta, sigma)
+
+
+def _gradients(upstream: Tensor, x: Tensor, theta: Tensor, sigma: Tensor, distribution: str) -> tuple[Tensor, ...]:
+    """θ and σ only shift and scale x, so their gradients follow from the one for x."""
+    for_x = ops.grad(lambda x: upstream * firing_probability(x, theta, sigma, distribution))(x)
+    shape = (1,) * (len(x.shape) - len(theta.shape)) + tuple(theta.shape)
+    shared = [axis for axis, size in enumerate(shape) if size == 1]
+    for_theta, moment = (ops.reshape(ops.sum(one, shared), theta.shape) for one in (for_x, for_x * (x - theta)))
+    return for_x, -for_theta, -moment / sigma

@@ -1,7 +1,7 @@
 """What the smooth threshold layer and its deployed form share: θ, σ and the firing probability."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import keras
 from keras import constraints, initializers, ops, regularizers
 
 from ncore import checks
-from ncore.backend import Tensor, eagerly, exporting, fused
+from ncore.backend import ON_TENSORFLOW, Tensor, eagerly, exporting, fused
 from ncore.noise import FAMILIES, SavesRandomState, next_key
 from ncore.sampling import SAMPLINGS, mean_by_inversion, mean_by_rejection, supports_jit, uses_rejection
 
@@ -25,7 +25,7 @@ def firing_probability(x: Tensor, theta: Tensor, sigma: Tensor, distribution: st
 
 
 def _sample(x: Tensor, theta: Tensor, sigma: Tensor, distribution: str, key: Tensor, samples: int, how: str) -> Tensor:
-    return mean_by_inversion(ops.stop_gradient(firing_probability(x, theta, sigma, distribution)), key, samples, how)
+    return mean_by_inversion(firing_probability(x, theta, sigma, distribution), key, samples, how)
 
 
 class ThresholdBase(SavesRandomState):
@@ -122,17 +122,19 @@ class ThresholdBase(SavesRandomState):
         dtype = keras.backend.result_type(self.variable_dtype, "float32")
         return ops.cast(inputs, dtype), ops.cast(ops.convert_to_tensor(self.theta), dtype), ops.cast(self.sigma, dtype)
 
-    def kernel(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        """Return `function`, fused if the layer is large enough to repay the compilation."""
-        return fused(function) if (self.neurons or _FUSE_FROM) >= _FUSE_FROM and not exporting() else function
+    def fuses(self) -> bool:
+        """Return whether the layer is large enough to repay compiling it on TensorFlow."""
+        return ON_TENSORFLOW and (self.neurons or 0) >= _FUSE_FROM and not exporting()
 
     def sample(self, x: Tensor, theta: Tensor, sigma: Tensor) -> Tensor:
         """Return a fresh draw of the mean of `samples` comparators."""
+        x, theta, sigma = map(ops.stop_gradient, (x, theta, sigma))
         if self.samples and uses_rejection(self.samples, self.sampling):
-            p = self.kernel(firing_probability)(x, theta, sigma, self.distribution)
-            return mean_by_rejection(ops.stop_gradient(p), self.samples, self.seed_generator)
+            p = firing_probability(x, theta, sigma, self.distribution)
+            return mean_by_rejection(p, self.samples, self.seed_generator)
         key, _ = next_key(self.seed_generator)
-        return self.kernel(_sample)(x, theta, sigma, self.distribution, key, self.samples, self.sampling)
+        draw = fused(_sample) if self.fuses() else _sample
+        return draw(x, theta, sigma, self.distribution, key, self.samples, self.sampling)
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         return input_shape

@@ -1,0 +1,91 @@
+"""The networks and functions of Li, Ren and Duan (2022), and stand-ins for what our copy of the paper lacks."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from ncore import checks
+from ncore.backend import Tensor
+from ncore.data import Examples
+from ncore.threshold import NoisyThreshold
+
+RATE = 0.01
+OPTIMIZERS = {"SGD": keras.optimizers.SGD, "Adam": keras.optimizers.Adam}
+
+
+def wave(points: int = 40) -> Examples:
+    """Return sin 2x + x/2 at equally spaced points of [−2, 2]: our stand-in for the paper's Eq. 5."""
+    x = np.linspace(-2, 2, points, dtype="float32")[:, None]
+    return Examples(x, np.sin(2 * x) + x / 2)
+
+
+def peaks(side: int = 16) -> Examples:
+    """Return the `peaks` function (Eq. 8) on a side × side grid over [−3, 3]²."""
+    a, b = (axis.reshape(-1, 1) for axis in np.meshgrid(*[np.linspace(-3, 3, side, dtype="float32")] * 2))
+    height = (
+        3 * (1 - a) ** 2 * np.exp(-(a**2) - (b + 1) ** 2)
+        - 10 * (a / 5 - a**3 - b**5) * np.exp(-(a**2) - b**2)
+        - np.exp(-((a + 1) ** 2) - b**2) / 3
+    )
+    return Examples(np.hstack([a, b]), height)
+
+
+def optimizer(name: str, rate: float = RATE, decay_steps: int | None = None) -> keras.Optimizer:
+    """Return SGD or Adam, at a constant rate or one that falls to 0 along a cosine."""
+    schedule = keras.optimizers.schedules.CosineDecay(rate, decay_steps) if decay_steps else rate
+    return OPTIMIZERS[checks.one_of("optimizer", name, OPTIMIZERS)](schedule)
+
+
+def regressor(
+    inputs: int,
+    neurons: int,
+    optimizer_name: str = "Adam",
+    rate: float = RATE,
+    decay_steps: int | None = None,
+    spread: float = 1.0,
+    **threshold: Any,
+) -> keras.Model:
+    """Return the paper's N×K×1 network, compiled. W, θ and U start uniform on ±`spread`, σ at 1, and it has no biases."""
+
+    def uniform() -> keras.Initializer:
+        return keras.initializers.RandomUniform(-spread, spread)
+
+    first = layers.Dense(neurons, use_bias=False, kernel_initializer=uniform(), name="W")
+    theta, last = uniform(), layers.Dense(1, use_bias=False, kernel_initializer=uniform(), name="U")
+    hidden = NoisyThreshold(theta_initializer=theta, name="h", **threshold)  # made last: sampling takes a global seed
+    model = keras.Sequential([keras.Input((inputs,)), first, hidden, last])
+    model.compile(optimizer(optimizer_name, rate, decay_steps), "mse")
+    return model
+
+
+def classifier(pooling: str = "max", sigma: float = 1.0, theta: float = 0.0, **threshold: Any) -> keras.Model:
+    """Return the paper's MNIST network, uncompiled: 20 filters of 9×9, thresholds, pooling by 2, and ten logits."""
+    pools = {"max": layers.MaxPooling2D, "mean": layers.AveragePooling2D}
+    constant = keras.initializers.Constant
+    return keras.Sequential(
+        [
+            keras.Input((28, 28, 1)),
+            layers.Conv2D(20, 9, padding="same", use_bias=False),
+            NoisyThreshold(theta_initializer=constant(theta), sigma_initializer=constant(sigma), name="h", **threshold),
+            pools[checks.one_of("pooling", pooling, pools)](2),
+            layers.Flatten(),
+            layers.Dense(10),
+        ]
+    )
+
+
+def predictions(model: keras.Model, x: np.ndarray) -> np.ndarray:
+    """Return the model's outputs. Unlike `predict`, this traces no graph, which a single pass would not repay."""
+    return np.concatenate([ops.convert_to_numpy(model(x[start : start + 1000])) for start in range(0, len(x), 1000)])
+
+
+def squared_error(model: keras.Model, examples: Examples, trials: int = 1) -> float:
+    """Return the mean squared error, over `trials` passes for a model that draws noise."""
+    outputs: Tensor = ops.convert_to_numpy(model(np.tile(examples.x, (trials, 1))))
+    return float(np.mean((outputs - np.tile(examples.y, (trials, 1))) ** 2))
+
+
+def accuracy(model: keras.Model, examples: Examples) -> float:
+    return float(np.mean(predictions(model, examples.x).argmax(axis=1) == examples.y))
