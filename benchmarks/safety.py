@@ -34,7 +34,12 @@ def mlp(optimizer: str, outputs: int = 10, loss: Any = LOGITS, activation: str =
 
 
 def cnn(optimizer: str) -> keras.Model:
-    stack = [layers.Conv2D(8, 5, strides=2, activation="relu"), layers.MaxPooling2D(), layers.Flatten(), layers.Dense(10)]
+    stack = [
+        layers.Conv2D(8, 5, strides=2, activation="relu"),
+        layers.MaxPooling2D(),
+        layers.Flatten(),
+        layers.Dense(10),
+    ]
     model = keras.Sequential([keras.Input((28, 28, 1)), *stack])
     model.compile(OPTIMIZERS[optimizer](), LOGITS())
     return model
@@ -65,7 +70,9 @@ def cases(train: Examples, test: Examples) -> Iterator[Case]:
             yield Case(f"CNN, {optimizer}, batch {size}", partial(cnn, optimizer), train, test, size)
         yield Case(f"2 classes, {optimizer}", partial(build, 2), *relabelled(lambda y: y % 2))
         yield Case(f"100 classes, {optimizer}", partial(build, 100), *map(two_digit_numbers, (train, test)))
-        yield Case(f"fine-tuning, {optimizer}", partial(trained_mlp, optimizer, models["plain", 0].get_weights()), train, test)
+        yield Case(
+            f"fine-tuning, {optimizer}", partial(trained_mlp, optimizer, models["plain", 0].get_weights()), train, test
+        )
         logistic = partial(build, activation="sigmoid")
         yield Case(f"hidden noise, {optimizer}", logistic, train, test, options={"hidden": ["hidden"]})
         yield Case(f"logistic outputs, {optimizer}", partial(build, 10, binary), *relabelled(lambda y: np.eye(10)[y]))

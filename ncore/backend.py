@@ -11,8 +11,11 @@ import keras
 
 Tensor: TypeAlias = Any
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
+ON_JAX = keras.backend.backend() == "jax"
 if ON_TENSORFLOW:
     import tensorflow as tf
+elif ON_JAX:
+    import jax
 
 _EXPORT = inspect.unwrap(keras.Model.export).__code__
 
@@ -24,8 +27,8 @@ def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def eagerly() -> AbstractContextManager[None]:
-    """Return a context in which tensors have values, even while TensorFlow traces a graph."""
-    return tf.init_scope() if ON_TENSORFLOW else nullcontext()
+    """Return a context in which tensors have values, even while a graph is traced."""
+    return tf.init_scope() if ON_TENSORFLOW else jax.ensure_compile_time_eval() if ON_JAX else nullcontext()
 
 
 def exporting() -> bool:

@@ -8,13 +8,15 @@ import keras
 import numpy as np
 
 from ncore import checks
-from ncore.backend import Tensor, all_layers
+from ncore.backend import all_layers
 from ncore.comparators import Comparators
-from ncore.nem_model import NEMModel
 from ncore.threshold_base import ThresholdBase
+from ncore.wrapper import Wrapper
 
 
-def deploy(model: keras.Model, samples: int = 10, sampling: str = "independent", seed: int | None = None) -> keras.Model:
+def deploy(
+    model: keras.Model, samples: int = 10, sampling: str = "independent", seed: int | None = None
+) -> keras.Model:
     """Return an uncompiled copy of `model` in which each `NoisyThreshold` is the mean of noisy comparators.
 
     Args:
@@ -34,7 +36,7 @@ def deploy(model: keras.Model, samples: int = 10, sampling: str = "independent",
     checks.integer("samples", samples)
     checks.one_of("sampling", sampling, Comparators.samplings)
     checks.optional_seed(seed)
-    network = model.network if isinstance(model, NEMModel | DeployedModel) else model
+    network = model.network if isinstance(model, Wrapper) else model
     thresholds = threshold_layers(network)
     if not any(layer.built for layer in thresholds):
         raise ValueError(f"Expected a built model: call or train it first. Received: {model.name!r}, with no weights")
@@ -55,28 +57,15 @@ def threshold_layers(model: keras.Model) -> list[ThresholdBase]:
 
 
 @keras.saving.register_keras_serializable("ncore")
-class DeployedModel(keras.Model):
+class DeployedModel(Wrapper):
     """Holds a deployed network with subclassed parts, whose own code makes smooth layers each time it is loaded."""
 
+    options = ("samples", "sampling", "seed")
+
     def __init__(self, network: keras.Model, samples: int, sampling: str, seed: int | None, **kwargs: Any) -> None:
-        super().__init__(**{"dtype": network.dtype_policy, **kwargs})
-        self.autocast = False
-        self.network = network
+        super().__init__(network, **kwargs)
         self.samples, self.sampling, self.seed = samples, sampling, seed
         _convert(network, samples, sampling, seed)
-        self.built = True
-
-    def call(self, inputs: Any, training: bool | None = None) -> Tensor:
-        return self.network(inputs, training=training)
-
-    def get_config(self) -> dict[str, Any]:
-        options = {"samples": self.samples, "sampling": self.sampling, "seed": self.seed}
-        return {**super().get_config(), **options, "network": keras.saving.serialize_keras_object(self.network)}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "DeployedModel":
-        network = keras.saving.deserialize_keras_object(config["network"], custom_objects=custom_objects)
-        return cls(**{**config, "network": network})
 
 
 def _convert(model: keras.Model, samples: int, sampling: str, seed: int | None) -> None:

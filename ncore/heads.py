@@ -36,7 +36,7 @@ class Batch(NamedTuple):
     outputs: Tensor
     targets: Tensor | None  # only the Gaussian head needs them
     has_true_logits: bool
-    clean_losses: Callable[[], Tensor]
+    clean_losses: Callable[[Tensor], Tensor]  # from outputs to one loss an example
     reduce: Callable[[Tensor], Tensor]  # from one value an example to a scalar
 
 
@@ -64,9 +64,11 @@ class Head:
             raise invalid("reduction", "the loss to be a sum or a mean", self.loss.reduction)
         self.kind = _LOSSES[type(self.loss)][0]
         self._takes_probabilities = self.kind != "gaussian" and not config["from_logits"]
+        config.pop("fn", None)
+        self._loss_of_outputs = type(self.loss)(**config | ({"from_logits": True} if self._takes_probabilities else {}))
         self._ignored_class = config.get("ignore_class")
         self._weight = 1.0 if loss_weights is None else float(_only_entry(loss_weights))
-        self._reduction = _Reduction("noise_term", self.loss.reduction, dtype="float32")
+        self._reduction: Any = _Reduction("noise_term", self.loss.reduction, dtype="float32")
         self._noted: list[tuple[Tensor, Tensor]] = []
 
     def read(self, y: Any, y_pred: Any, sample_weight: Any) -> Batch:
@@ -79,7 +81,7 @@ class Head:
             targets = ops.cast(y, "float32")
             if len(targets.shape) != len(outputs.shape):  # one side lacks a last axis of size 1
                 targets = ops.reshape(targets, ops.shape(outputs))
-        clean_losses = partial(self.loss.call, ops.cast(y, "float32"), ops.cast(y_pred, "float32"))
+        clean_losses = partial(self._loss_of_outputs.call, ops.cast(y, "float32"))
         reduce = partial(self._reduce, y=y, y_pred=y_pred, sample_weight=sample_weight)
         return Batch(self.kind, outputs, targets, has_true_logits, clean_losses, reduce)
 
@@ -125,5 +127,7 @@ class Head:
         if self.loss.reduction == "sum":
             return total
         # A mean is over the examples that count.
-        mean = partial(reduce, sample_weight=sample_weight if self.loss.reduction == "mean_with_sample_weight" else None)
+        mean = partial(
+            reduce, sample_weight=sample_weight if self.loss.reduction == "mean_with_sample_weight" else None
+        )
         return ops.divide_no_nan(total * mean(ops.ones_like(counted)), mean(counted))

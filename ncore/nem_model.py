@@ -12,18 +12,19 @@ from ncore.backend import ON_TENSORFLOW, Tensor, all_layers
 from ncore.heads import Batch, Head
 from ncore.noise import FAMILIES, SavesRandomState, next_key
 from ncore.taps import sensitivities
+from ncore.wrapper import Wrapper
 
 if ON_TENSORFLOW:
     import tensorflow as tf
 
-OPTIONS = ("scale", "annealing", "period", "distribution", "mode", "gradient", "hidden", "guard")
+OPTIONS = ("scale", "annealing", "period", "distribution", "mode", "gradient", "hidden", "guard", "balance")
 GUARD_LEVEL = 0.9  # the share of the guessing loss below which a guarded model adds no noise
 GUARD_OUTPUTS = 10  # beyond the paper's ten outputs, a guarded noise vector grows no longer
 GUARD_HIDDEN = 1 / 4  # guarded hidden noise is damped by the logistic's steepest slope, like any error
 
 
 @keras.saving.register_keras_serializable("ncore")
-class NEMModel(SavesRandomState, keras.Model):
+class NEMModel(SavesRandomState, Wrapper):
     """Trains `network` in place with noisy expectation–maximisation (NEM) noise on the targets.
 
     Each step draws noise n for each example, keeps it if it makes the targets more likely (for softmax outputs a, if
@@ -42,8 +43,11 @@ class NEMModel(SavesRandomState, keras.Model):
         gradient: "exact" differentiates the noisy cross entropy; "algorithm1" back-propagates a − (y + n).
         hidden: Names of layers with a sigmoid activation that get noise too, projected back from the output.
         seed: Makes the noise repeatable. It is the same on every back end.
-        guard: Add noise only while the batch's clean loss is above 0.9 of the loss of guessing. `False`, with
+        guard: Keeps ordinary training safe. Noise is added only while the batch's clean loss is above 0.9 of the loss
+            of guessing, its variance shrinks by 10/K for K > 10 outputs, and hidden noise is quartered. `False`, with
             `period` set to the steps in an epoch, is the paper's algorithm.
+        balance: Not in the paper. Shifts softmax targets by this share of the batch's mean error a − y, which lets
+            SGD run at a much higher rate. Try 0.9, with `scale=0`, and tune the rate again.
 
     Example:
         >>> import keras, numpy as np, ncore
@@ -55,6 +59,8 @@ class NEMModel(SavesRandomState, keras.Model):
         >>> network.predict(x, verbose=0).argmax(axis=1).tolist()
         [0, 1, 2]
     """
+
+    options = (*OPTIONS, "seed")
 
     def __init__(
         self,
@@ -68,13 +74,12 @@ class NEMModel(SavesRandomState, keras.Model):
         hidden: Sequence[str] = (),
         seed: int | None = None,
         guard: bool = True,
+        balance: float = 0.0,
         **kwargs: Any,
     ) -> None:
         if not isinstance(network, keras.Model) or isinstance(network, NEMModel):
             raise checks.invalid("network", "a `keras.Model` that is not already a `NEMModel`", network)
-        super().__init__(**{"dtype": network.dtype_policy, **kwargs})
-        self.autocast = False  # the network casts its own inputs
-        self.network = network
+        super().__init__(network, **kwargs)
         self.scale = checks.non_negative("scale", scale)
         self.annealing = checks.non_negative("annealing", annealing)
         self.period = checks.integer("period", period)
@@ -82,14 +87,14 @@ class NEMModel(SavesRandomState, keras.Model):
         self.mode = checks.one_of("mode", mode, nem.SIDES)
         self.side = nem.SIDES[mode]
         self.gradient = checks.one_of("gradient", gradient, nem.GRADIENTS)
-        self.hidden = (hidden,) if isinstance(hidden, str) else tuple(hidden)
+        self.hidden = tuple(keras.tree.flatten(hidden))
         self.guard = checks.one_of("guard", guard, (True, False))
+        self.balance = checks.non_negative("balance", balance)
+        if self.balance >= 1:
+            raise checks.invalid("balance", "a number below 1", balance)
         self.seed = checks.optional_seed(seed)
         self.seed_generator = keras.random.SeedGenerator(self.seed)  # holds the seed and the step counter
         self._hidden_layers()
-        if hasattr(network, "output_names"):
-            self.output_names = network.output_names
-        self.built = network.built
 
     if ON_TENSORFLOW:
 
@@ -105,6 +110,8 @@ class NEMModel(SavesRandomState, keras.Model):
                     noisy_loss += self.noise_loss(noise, batch, x)  # the loss at y + n
                 noisy_loss = self.optimizer.scale_loss(noisy_loss)
             gradients = tape.gradient(noisy_loss, self.trainable_weights)  # back-propagate
+            if self.hidden:  # its extra pass must read every weight before any changes; TensorFlow doesn't ensure it
+                gradients = tf.tuple(gradients)
             self.optimizer.apply(gradients, self.trainable_weights)  # descend
 
             mean_loss = next(metric for metric in self.metrics if metric.name == "loss")
@@ -134,7 +141,8 @@ class NEMModel(SavesRandomState, keras.Model):
         key, step = next_key(self.seed_generator)
         level = nem.noise_level(step, self.scale, self.annealing, self.period)
         if self.guard:
-            excess = batch.clean_losses() - GUARD_LEVEL * nem.guessing_loss(batch.outputs, batch.targets, batch.head)
+            guessing = nem.guessing_loss(batch.outputs, batch.targets, batch.head)
+            excess = batch.clean_losses(batch.outputs) - GUARD_LEVEL * guessing
             width = min(1, GUARD_OUTPUTS / batch.outputs.shape[-1]) ** 0.5
             level *= width * ops.cast(batch.reduce(excess) > 0, "float32")
         noise = nem.draw_noise(batch.outputs, key, level, self.distribution)
@@ -149,6 +157,9 @@ class NEMModel(SavesRandomState, keras.Model):
                 "layer. Return logits and compile the loss with `from_logits=True`."
             )
         loss = batch.reduce(nem.noise_term(noise, batch.outputs, batch.targets, batch.head, self.gradient))
+        if self.balance:
+            shift = self.balancing_shift(batch)
+            loss += batch.reduce(nem.noise_term(shift, batch.outputs, None, "softmax", "algorithm1"))
         if not self.hidden:
             return loss
 
@@ -161,8 +172,15 @@ class NEMModel(SavesRandomState, keras.Model):
             loss += GUARD_HIDDEN * term if self.guard else term
         return loss
 
+    def balancing_shift(self, batch: Batch) -> Tensor:
+        """Return the shift of the targets, the same for each example, that cancels `balance` of the mean error."""
+        weighted_errors = ops.grad(lambda outputs: batch.reduce(batch.clean_losses(outputs)))(batch.outputs)
+        weights = ops.grad(batch.reduce)(ops.zeros_like(batch.outputs[..., 0]))
+        total = ops.sum(weighted_errors, axis=tuple(range(len(weights.shape))))
+        return ops.stop_gradient(self.balance * ops.divide_no_nan(total, ops.sum(weights)))
+
     def _adds_noise(self) -> bool:
-        return not isinstance(self.scale, float) or self.scale > 0  # `compare` makes the scale a tensor
+        return not isinstance(self.scale, float) or self.scale + self.balance > 0  # `compare` makes the scale a tensor
 
     def _hidden_layers(self) -> list[keras.Layer]:
         layers = all_layers(self.network)
@@ -172,7 +190,9 @@ class NEMModel(SavesRandomState, keras.Model):
             raise checks.invalid("hidden", f"names of layers with a sigmoid activation, among {names}", self.hidden)
         return [layer for layer in logistic if layer.name in self.hidden]
 
-    def compile(self, optimizer: Any = "rmsprop", loss: Any = None, loss_weights: Any = None, *args: Any, **kwargs: Any) -> None:
+    def compile(
+        self, optimizer: Any = "rmsprop", loss: Any = None, loss_weights: Any = None, *args: Any, **kwargs: Any
+    ) -> None:
         """As `keras.Model.compile`, but refuses what NEM cannot train."""
         if len(getattr(self.network, "output_names", ())) > 1:
             raise checks.invalid("network", "a model with one output", self.network.output_names)
@@ -180,6 +200,8 @@ class NEMModel(SavesRandomState, keras.Model):
             if getattr(type(self.network), method) is not getattr(keras.Model, method):
                 raise ValueError(f"NEMModel cannot train {type(self.network).__name__}, which has its own `{method}`.")
         head = Head(loss, loss_weights)
+        if self.balance and head.kind != "softmax":
+            raise checks.invalid("loss", "a categorical cross entropy, which `balance` needs", head.loss.name)
         super().compile(optimizer, loss, loss_weights, *args, **kwargs)
         self.head = head
 
@@ -187,20 +209,3 @@ class NEMModel(SavesRandomState, keras.Model):
         self.compile(**keras.saving.deserialize_keras_object(config))
         if self.built:
             self.optimizer.build(self.trainable_variables)
-
-    def build(self, input_shape: Any) -> None:
-        if isinstance(self.network, keras.Sequential) and not self.network.built:
-            self.network.build(input_shape)
-
-    def call(self, inputs: Any, training: bool | None = None) -> Tensor:
-        return self.network(inputs, training=training)
-
-    def get_config(self) -> dict[str, Any]:
-        options = {name: getattr(self, name) for name in (*OPTIONS, "seed")}
-        network = keras.saving.serialize_keras_object(self.network)
-        return {**super().get_config(), **options, "hidden": list(self.hidden), "network": network}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "NEMModel":
-        network = keras.saving.deserialize_keras_object(config["network"], custom_objects=custom_objects)
-        return cls(**{**config, "network": network})

@@ -20,6 +20,7 @@ from ncore.taps import sensitivities
 from ncore.threshold_base import firing_probability
 
 MOST_SAMPLES = 2**20
+_MOST_SCANNED = 32
 _ROWS_AT_ONCE = 500
 
 
@@ -52,8 +53,8 @@ def fewest_samples(
     """Return the smallest T at which the deployed model reaches a mean squared `error`, or an `accuracy`, on (x, y).
 
     The error is predicted, as by `added_error`. Accuracy is the mean over `trials` simulated passes; `y` then holds
-    integer or one-hot labels, and a model with a single output must give a probability. The search bisects, which
-    assumes that more comparators never hurt. Use validation data, and keep the test data for the T that you choose.
+    integer or one-hot labels, and a model with a single output must give a probability. Above T = 32 the search
+    bisects, which assumes that more comparators never hurt. Choose T on validation data, not on test data.
 
     Example:
         >>> import keras, numpy as np, ncore
@@ -136,7 +137,9 @@ def _error_predictor(model: keras.Model, x: Any, sampling: str) -> Callable[[int
             squares = [ops.convert_to_numpy(gradient).astype("float32") ** 2 for _, _, gradient in calls]
             weights = list(map(np.add, weights, squares)) if weights else squares
         for (layer, inputs, _), weight in zip(calls, weights, strict=True):
-            neurons.append((firing_probability(*layer.operands(inputs), layer.distribution), weight))
+            operands: tuple[Tensor, Tensor, Tensor] = layer.operands(inputs)
+            p = ops.stop_gradient(firing_probability(*operands, layer.distribution))
+            neurons.append((p, ops.array(weight)))
     return lambda samples: sum(float(ops.sum(variance(p, samples, sampling) * w)) for p, w in neurons) / count
 
 
@@ -146,4 +149,6 @@ def _search(enough: Callable[[int], bool], name: str, wanted: float, smooth: flo
         if samples >= MOST_SAMPLES:
             raise ValueError(f"No T up to {samples:,} reaches {name}={wanted}: the smooth model's is {smooth:.4g}.")
         samples *= 2
+    if samples <= _MOST_SCANNED:
+        return next(few for few in range(1, samples + 1) if few == samples or enough(few))
     return bisect.bisect_left(range(samples), True, lo=samples // 2 + 1, key=enough)

@@ -43,7 +43,7 @@ class NoisyThreshold(ThresholdBase):
         h = (_fused_probability if self.fuses() else firing_probability)(*operands, self.distribution)
         if training and self.samples:
             error = ops.stop_gradient(self.sample(*operands) - h)
-            if self.sampling == "independent":
+            if self.sampling == "independent" and self.samples > 1:  # at T = 1 this is too noisy to help
                 # The error keeps its value but moves with its standard deviation, so the gradient sees the variance.
                 spread = ops.sqrt(h * (1 - h) + 1e-6)
                 error = error * (spread / ops.stop_gradient(spread))

@@ -65,7 +65,7 @@ class ThresholdBase(SavesRandomState):
         self.set_sampling(samples, sampling)
 
     def set_sampling(self, samples: int | None, sampling: str) -> None:
-        self.samples = None if samples is None else checks.integer("samples", samples)
+        self.samples: Any = None if samples is None else checks.integer("samples", samples)
         self.sampling = checks.one_of("sampling", sampling, self.samplings)
         self.supports_jit = supports_jit(self.samples, sampling)
 

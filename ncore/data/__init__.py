@@ -29,6 +29,9 @@ class Examples(NamedTuple):
     x: np.ndarray
     y: np.ndarray
 
+    def rows(self, start: int, stop: int) -> "Examples":
+        return Examples(self.x[start:stop], self.y[start:stop])
+
 
 def verified_bytes(name: str) -> bytes:
     """Return a bundled file's content, which must match its checksum."""
@@ -54,3 +57,8 @@ def mnist(split: str = "train", count: int | None = None) -> Examples:
 def regression(name: str) -> pd.DataFrame:
     """Return one of `REGRESSION_SETS`, with the target in the last column."""
     return pd.read_csv(io.BytesIO(verified_bytes(f"regression/{checks.one_of('name', name, REGRESSION_SETS)}.csv")))
+
+
+def authors_code_curves() -> pd.DataFrame:
+    """Return the learning curves measured from the NEM authors' own code."""
+    return pd.read_csv(io.BytesIO(verified_bytes("reference/authors_code_curves.csv")))

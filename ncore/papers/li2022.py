@@ -47,7 +47,7 @@ def regressor(
     spread: float = 1.0,
     **threshold: Any,
 ) -> keras.Model:
-    """Return the paper's N×K×1 network, compiled. W, θ and U start uniform on ±`spread`, σ at 1, and it has no biases."""
+    """Return the paper's N×K×1 network, compiled. W, θ and U start uniform on ±`spread`, and σ at 1."""
 
     def uniform() -> keras.Initializer:
         return keras.initializers.RandomUniform(-spread, spread)

@@ -35,7 +35,7 @@ class Design(NamedTuple):
     noise: tuple[tuple[str, Any], ...] | None
 
 
-class _Wrapper(NEMModel):
+class _AroundCompiled(NEMModel):
     """A `NEMModel` around a compiled network, whose metrics it uses."""
 
     @property
@@ -79,7 +79,7 @@ def trainer(model: keras.Model, design: Design) -> keras.Model:
         for name, value in design.noise:
             setattr(model, name, value)
         return model
-    wrapper = _Wrapper(model, seed=0, **dict(design.noise))
+    wrapper = _AroundCompiled(model, seed=0, **dict(design.noise))
     weights = model.get_compile_config()["loss_weights"]
     wrapper.compile(model.optimizer, model.loss, weights, run_eagerly=model.run_eagerly)
     return wrapper
@@ -91,10 +91,11 @@ def plan(arms: Mapping[Any, Mapping[str, Any]], build: Build, x: Any) -> dict[De
         raise checks.invalid("arms", "a non-empty dict of dicts, such as {'plain': {'scale': 0}}", arms)
     templates = {one: _template(one, x) for one in {arm.get("build", build) for arm in arms.values()}}
     planned = {name: _read(name, arm, arm.get("build", build), templates) for name, arm in arms.items()}
-    noisy = {design.build: design for design, _ in reversed(planned.values()) if design.noise is not None}
+    designs = [design for design, _ in reversed(planned.values())]
+    noisy = {design.build: design for design in designs if design.noise and not dict(design.noise)["balance"]}
     groups: dict[Design, dict[Any, Dials]] = {}
     for name, (design, dials) in planned.items():
-        if design.noise is None:  # at scale 0, any noisy program trains without noise
+        if design.noise is None:  # at scale 0, a noisy program trains without noise
             design = noisy.get(design.build, design)
         groups.setdefault(design, {})[name] = dials
     return groups
@@ -118,7 +119,7 @@ def _read(name: Any, arm: Mapping[str, Any], build: Build, templates: dict[Build
     options = {key: getattr(model, key) for key in OPTIONS} if isinstance(model, NEMModel) else {}
     options |= {key: arm[key] for key in OPTIONS if key in arm}
     checked = NEMModel(network_of(model), seed=0, **(options or {"scale": 0}))
-    fixed = tuple((key, getattr(checked, key)) for key in ("distribution", "gradient", "hidden", "guard"))
+    fixed = tuple((key, getattr(checked, key)) for key in ("distribution", "gradient", "hidden", "guard", "balance"))
     rate = checks.non_negative("learning_rate", arm["learning_rate"]) if "learning_rate" in arm else -1
     dials = Dials(
         scale=np.float32(checked.scale),
@@ -128,4 +129,4 @@ def _read(name: Any, arm: Mapping[str, Any], build: Build, templates: dict[Build
         learning_rate=np.float32(rate),
         warmup_steps=np.float32(checks.integer("warmup_steps", arm.get("warmup_steps", 0), minimum=0)),
     )
-    return Design(build, fixed if checked.scale or isinstance(model, NEMModel) else None), dials
+    return Design(build, fixed if checked.scale or checked.balance or isinstance(model, NEMModel) else None), dials

@@ -11,9 +11,10 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from ncore import checks
+from ncore.backend import ON_JAX
 from ncore.studies.arms import Build, network_of, plan, seeded_model
 from ncore.studies.program import Outcome, Record, Schedule
-from ncore.studies.steps import ON_JAX, on_accelerator
+from ncore.studies.steps import on_accelerator
 from ncore.studies.study import Job, Study
 from ncore.studies.workers import run_jobs
 
@@ -103,7 +104,7 @@ def compare(
             progress.update(len(results))
 
     order = list(itertools.product(arms, seed_list))
-    table = pd.concat([_frame(*run, outcomes[run]) for run in order], ignore_index=True)
+    table = pd.concat([_frame(arm, seed, outcomes[arm, seed]) for arm, seed in order], ignore_index=True)
     if not return_models:
         return table
     models = {(arm, seed): seeded_model(arms[arm].get("build", build), seed, example) for arm, seed in order}

@@ -12,7 +12,7 @@ import keras
 import numpy as np
 from keras import ops, tree
 
-from ncore.backend import ON_TENSORFLOW, Tensor, all_layers
+from ncore.backend import ON_JAX, ON_TENSORFLOW, Tensor, all_layers
 from ncore.nem_model import NEMModel
 from ncore.studies.arms import Dials, network_of
 from ncore.studies.lowering import lowered, suits_xla
@@ -66,11 +66,12 @@ class Program:
         self._fresh = {id(variable): ops.convert_to_numpy(variable).copy() for variable in self.steps.variables}
         supported = all(layer.supports_jit for layer in all_layers(model))
         self._xla = supported and (on_accelerator() or not ON_TENSORFLOW or suits_xla(model))
-        self._lower = self._xla and not on_accelerator() and keras.backend.backend() != "torch"
+        self._lower = self._xla and not on_accelerator() and (ON_TENSORFLOW or ON_JAX)
         self._compiled = self.steps.compile(self._train, self._xla)
 
     def run(self, starts: list[Start], data: Any, validation: Any) -> list[Outcome]:
         """Train from each start. Several starts are batched on JAX."""
+        self._check_labels(data, validation)
         count, epochs = rows_in(data), self.schedule.epochs
         most = max(1, min(_INDICES_A_CALL // count, _EPOCHS_A_CALL))
         block = math.ceil(epochs / math.ceil(epochs / most))
@@ -89,9 +90,23 @@ class Program:
         """Metrics and optimisers make their variables on first use, which cannot be inside a compiled loop."""
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
         y_pred = self.model(x)
+        self._outputs = keras.tree.flatten(y_pred)[0].shape[-1]
         self.model.compute_loss(x, y, y_pred, sample_weight, training=False)
         self.model.compute_metrics(x, y, y_pred, sample_weight)
         self.model.optimizer.build(self.model.trainable_variables)
+
+    def _check_labels(self, *parts: Any) -> None:
+        """TensorFlow's own kernel refuses a label that is out of range, but XLA's does not."""
+        loss = self.model.loss
+        if getattr(loss, "name", getattr(loss, "__name__", loss)) != "sparse_categorical_crossentropy":
+            return
+        ignored = loss.get_config()["ignore_class"] if isinstance(loss, keras.Loss) else None
+        labels = np.concatenate([ops.convert_to_numpy(part[1]).ravel() for part in parts if part is not None])
+        labels = labels if ignored is None else labels[labels != ignored]
+        if labels.min() < 0 or labels.max() >= self._outputs:
+            raise ValueError(
+                f"Expected labels from 0 to {self._outputs - 1}. Received: {labels.min()} to {labels.max()}"
+            )
 
     def _control_learning_rate(self) -> None:
         optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
@@ -118,7 +133,9 @@ class Program:
         orders = np.tile(np.arange(count, dtype="int32"), (epochs, 1))
         return generator.permuted(orders, axis=1) if self.schedule.shuffle else orders
 
-    def _train(self, values: list[Tensor], dials: Dials, orders: Tensor, span: Tensor, data: Any, validation: Any) -> Any:
+    def _train(
+        self, values: list[Tensor], dials: Dials, orders: Tensor, span: Tensor, data: Any, validation: Any
+    ) -> Any:
         """Train for `span[1]` epochs after the `span[0]` that are done. Return the new values and a row an epoch."""
         steps, schedule = self.steps, self.schedule
 
@@ -145,7 +162,9 @@ class Program:
             state, table = ops.fori_loop(0, span[1], epoch, (steps.load(values), table))
             if self.model.optimizer.use_ema:  # `fit` ends on the averaged weights
                 average = partial(self.model.optimizer.finalize_variable_values, self.model.trainable_variables)
-                state = ops.cond(ops.sum(span) == schedule.epochs, lambda: steps.apply(state, average)[0], lambda: state)
+                state = ops.cond(
+                    ops.sum(span) == schedule.epochs, lambda: steps.apply(state, average)[0], lambda: state
+                )
         return steps.values(state), table
 
     def _sweep(self, step: Callable[..., State], state: State, data: Any, order: Tensor, batch_size: int) -> State:

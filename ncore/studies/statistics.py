@@ -20,8 +20,12 @@ class Estimate(NamedTuple):
     low: Any
     high: Any
 
+    def __neg__(self) -> "Estimate":
+        return Estimate(-self.value, -self.high, -self.low)
+
     def __format__(self, spec: str) -> str:
-        return f"{self.value:{spec}} [{self.low:{spec}}, {self.high:{spec}}]".replace("-", "−").replace("e−", "e-")
+        text = "n/a" if np.isnan(self.value) else f"{self.value:{spec}} [{self.low:{spec}}, {self.high:{spec}}]"
+        return text.replace("-", "−").replace("e−0", "e-").replace("e−", "e-")
 
 
 def bootstrap(statistic: Callable[..., Any], *samples: Any, resamples: int = 2000, seed: int = 0) -> Estimate:

@@ -10,9 +10,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from ncore.backend import ON_TENSORFLOW, Tensor
+from ncore.backend import ON_JAX, ON_TENSORFLOW, Tensor
 
-ON_JAX = keras.backend.backend() == "jax"
 if ON_JAX:
     import jax
 elif ON_TENSORFLOW:
@@ -49,7 +48,7 @@ class StatefulSteps:
         return []
 
     def values(self, state: State) -> list[Tensor]:
-        return [ops.stop_gradient(ops.convert_to_tensor(variable.value)) for variable in self.variables]
+        return [ops.copy(ops.stop_gradient(ops.convert_to_tensor(variable.value))) for variable in self.variables]
 
     def apply(self, state: State, function: Callable[[], Any]) -> tuple[State, Any]:
         """Call a function that reads or assigns the model's variables."""

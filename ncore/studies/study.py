@@ -74,4 +74,6 @@ class Study:
         return [outcome if self.keep_weights else outcome._replace(weights=[]) for outcome in outcomes]
 
     def _tensors(self, seed: int) -> list[Any]:
-        return [None if part is None else tree.map_structure(ops.convert_to_tensor, part) for part in self.data_for(seed)]
+        return [
+            None if part is None else tree.map_structure(ops.convert_to_tensor, part) for part in self.data_for(seed)
+        ]

@@ -1,0 +1,46 @@
+# The paper profile: what each notebook changes from the defaults in its parameters cell. Longest first.
+paper:
+  threshold_mnist:
+    seeds: 3
+    images: 10000
+    epochs: 50
+    tuning_epochs: 8
+    batch_sizes: [25, 100]
+    poolings: [max, mean]
+    adam_rates: [0.003, 0.01]
+    sgd_rates: [0.1, 0.3]
+  deep_thresholds: {seeds: 3, images: 60000, epochs: 6, rates: [0.003, 0.01, 0.03]}
+  nem_why:
+    seeds: 30
+    tuning_seeds: 6
+    rates: [0.1, 0.2, 0.3, 0.5, 1.0, 2.0, 4.0]
+    map_rates: [0.1, 0.2, 0.5, 1.0, 2.0]
+    scales: [0.5, 1.0, 2.0, 3.0, 4.0, 6.0]
+    large_seeds: 5
+    large_epochs: 5
+  nem_better: {seeds: 20, tuning_seeds: 5, rates: [0.06, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0]}
+  threshold_peaks:
+    seeds: 10
+    tuning_seeds: 2
+    epochs: 20000
+    batch_sizes: [32, 256]
+    spreads: [1.0, 2.0, 4.0]
+    rates: [0.003, 0.01, 0.03]
+  nem_samples:
+    seeds: 50
+    set_sizes: [1000, 2000, 3000, 4000, 5000]
+    sample_sizes: [500, 600, 700, 800, 900, 1000, 1100, 1200, 1300, 1400, 1500, 1600, 1700, 1800, 1900, 2000]
+  nem_scale: {seeds: 60, grid_seeds: 50}
+  comparators:
+    seeds: 10
+    tuning_seeds: 4
+    epochs: 60000
+    rates: [0.01, 0.03, 0.1]
+    peaks_epochs: 20000
+    table_epochs: 200
+    data_sets: [abalone, auto_mpg, biomass, computer_hardware, concrete, diabetes, ozone, sacramento, tecator]
+  noise_families: {seeds: 10, tuning_seeds: 2, epochs: 40, rates: [0.001, 0.003, 0.01, 0.03]}
+  nem_layers: {seeds: 20, tuning_seeds: 5, rates: [0.25, 0.5, 1.0, 2.0, 4.0]}
+  nem_curves: {seeds: 100}
+  threshold_wave: {seeds: 20, trials: 100}
+  threshold_regression: {splits: 10, epochs: 200}

@@ -1,0 +1,38 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from ncore import data
+from ncore.data import splits
+
+
+def test_mnist_is_the_published_set():
+    train, test = data.mnist("train"), data.mnist("test")
+    assert train.x.shape == (60000, 28, 28, 1) and train.x.mean() == pytest.approx(0.1307, abs=1e-4)
+    assert train.y[:5].tolist() == [5, 0, 4, 1, 9] and np.bincount(test.y)[:3].tolist() == [980, 1135, 1032]
+
+
+def test_the_regression_sets_are_whole():
+    sizes = [data.regression(name).dropna().shape[0] for name in data.REGRESSION_SETS]
+    assert sizes == [4177, 392, 536, 209, 1030, 442, 330, 932, 215]
+
+
+def test_a_damaged_file_is_an_error(tmp_path, monkeypatch):
+    shutil.copy(data.FOLDER / "SHA256SUMS", tmp_path)
+    (tmp_path / "regression").mkdir()
+    (tmp_path / "regression/ozone.csv").write_bytes(data.verified_bytes("regression/ozone.csv")[:-9])
+    monkeypatch.setattr(data, "FOLDER", tmp_path)
+    with pytest.raises(OSError, match="ozone.csv is damaged"):
+        data.regression("ozone")
+    with pytest.raises(FileNotFoundError):
+        data.mnist()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_splits_keep_repeats_together_and_scale_by_the_training_part(seed):
+    train, test = splits.split(splits.from_table(data.regression("tecator")), seed)
+    assert (len(train.x), len(test.x)) == (172, 43) and not {*map(tuple, train.x)} & {*map(tuple, test.x)}
+    _, scaled = splits.standardize(train, test)
+    np.testing.assert_allclose(scaled.x, (test.x - train.x.mean(0)) / train.x.std(0), atol=1e-5)
+    np.testing.assert_allclose(scaled.y, (test.y - train.y.mean()) / train.y.std(), atol=1e-5)

@@ -1,0 +1,39 @@
+import os
+import signal
+
+import keras
+import pandas as pd
+import pytest
+from support import X, Y
+
+import ncore
+
+distributed = pytest.importorskip("distributed")
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same_results(tmp_path, monkeypatch):
+    marker, own_process = tmp_path / "killed", os.getpid()
+
+    def build():
+        model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3, "softmax")])
+        model.compile("sgd", "sparse_categorical_crossentropy")
+        return model
+
+    def data(seed, x=X, y=Y):
+        if seed == 4 and os.getpid() != own_process and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return x, y, None
+
+    expected = ncore.compare(build, data, seeds=8, epochs=3, batch_size=8)
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(**options) as cluster:
+        monkeypatch.setenv("DASK_SCHEDULER_ADDRESS", cluster.scheduler_address)  # as `ncore build --scheduler` does
+        by_address = ncore.compare(build, data, seeds=8, epochs=3, batch_size=8)
+        assert marker.exists()
+        monkeypatch.delenv("DASK_SCHEDULER_ADDRESS")
+        with distributed.Client(cluster), distributed.get_task_stream() as stream:
+            by_client = ncore.compare(build, data, seeds=8, epochs=3, batch_size=8)
+    assert len(stream.data) >= 16
+    pd.testing.assert_frame_equal(by_address, expected, check_exact=True)
+    pd.testing.assert_frame_equal(by_client, expected, check_exact=True)

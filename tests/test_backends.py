@@ -1,0 +1,22 @@
+"""Runs the same tests again on JAX and PyTorch: Keras fixes its back end once for each process."""
+
+import importlib.util
+from pathlib import Path
+
+import pytest
+from support import run_python, tensorflow_only
+
+HERE = Path(__file__).parent
+
+
+@tensorflow_only
+@pytest.mark.parametrize("backend", ["jax", "torch"])
+def test_on(backend):
+    if importlib.util.find_spec(backend) is None:
+        pytest.skip(f"{backend} is not installed")
+    files = [
+        *sorted(HERE.glob("test_*.py")),
+        HERE / "studies" / "test_compare.py",
+        HERE / "studies" / "test_lowering.py",
+    ]
+    assert " passed" in run_python("-m", "pytest", "-q", "-p", "no:cacheprovider", *files, KERAS_BACKEND=backend)
