@@ -1,6 +1,6 @@
 """Are the defaults safe? Mean final test loss with `NEMModel`'s defaults, against noiseless training."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,8 +21,7 @@ OPTIMIZERS = {"Adam": keras.optimizers.Adam, "SGD": partial(keras.optimizers.SGD
 class Case(NamedTuple):
     name: str
     build: Callable[[], keras.Model]
-    train: Examples
-    test: Examples
+    data: Sequence[Examples]  # training and test
     batch_size: int = 128
     options: dict[str, Any] = {}
 
@@ -66,25 +65,27 @@ def cases(train: Examples, test: Examples) -> Iterator[Case]:
     for optimizer in OPTIMIZERS:
         build = partial(mlp, optimizer)
         for size in (8, 128):
-            yield Case(f"MLP, {optimizer}, batch {size}", build, train, test, size)
-            yield Case(f"CNN, {optimizer}, batch {size}", partial(cnn, optimizer), train, test, size)
-        yield Case(f"2 classes, {optimizer}", partial(build, 2), *relabelled(lambda y: y % 2))
-        yield Case(f"100 classes, {optimizer}", partial(build, 100), *map(two_digit_numbers, (train, test)))
+            yield Case(f"MLP, {optimizer}, batch {size}", build, [train, test], size)
+            yield Case(f"CNN, {optimizer}, batch {size}", partial(cnn, optimizer), [train, test], size)
+        yield Case(f"2 classes, {optimizer}", partial(build, 2), relabelled(lambda y: y % 2))
+        yield Case(f"100 classes, {optimizer}", partial(build, 100), [*map(two_digit_numbers, (train, test))])
         yield Case(
-            f"fine-tuning, {optimizer}", partial(trained_mlp, optimizer, models["plain", 0].get_weights()), train, test
+            f"fine-tuning, {optimizer}",
+            partial(trained_mlp, optimizer, models["plain", 0].get_weights()),
+            [train, test],
         )
         logistic = partial(build, activation="sigmoid")
-        yield Case(f"hidden noise, {optimizer}", logistic, train, test, options={"hidden": ["hidden"]})
-        yield Case(f"logistic outputs, {optimizer}", partial(build, 10, binary), *relabelled(lambda y: np.eye(10)[y]))
+        yield Case(f"hidden noise, {optimizer}", logistic, [train, test], options={"hidden": ["hidden"]})
+        yield Case(f"logistic outputs, {optimizer}", partial(build, 10, binary), relabelled(lambda y: np.eye(10)[y]))
         regression = partial(build, 1, keras.losses.MeanSquaredError, "sigmoid")
-        yield Case(f"regression, {optimizer}", regression, *relabelled(lambda y: y / 9))
+        yield Case(f"regression, {optimizer}", regression, relabelled(lambda y: y / 9))
 
 
 def measure() -> pd.DataFrame:
     rows = []
     for case in cases(data.mnist("train"), data.mnist("test")):
         arms = {"plain": {"scale": 0, **case.options}, "nem": {"scale": 1, **case.options}}
-        runs = ncore.compare(case.build, *case.train, arms, SEEDS, EPOCHS, case.batch_size, case.test)
+        runs = ncore.compare(case.build, *case.data[0], arms, SEEDS, EPOCHS, case.batch_size, case.data[1])
         summary = ncore.summarize(runs, "plain", "val_loss", over="last")
         plain, nem = summary.loc["plain"], summary.loc["nem"]
         excess = {"excess": -nem["gain"], "low": -nem["high"], "high": -nem["low"]}

@@ -18,13 +18,13 @@ paper:
     scales: [0.5, 1.0, 2.0, 3.0, 4.0, 6.0]
     large_seeds: 5
     large_epochs: 5
-  nem_better: {seeds: 20, tuning_seeds: 5, rates: [0.06, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0]}
+  nem_better: {seeds: 20, tuning_seeds: 5, rates: [0.06, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0]}
   threshold_peaks:
     seeds: 10
     tuning_seeds: 2
     epochs: 20000
     batch_sizes: [32, 256]
-    spreads: [1.0, 2.0, 4.0]
+    spreads: [1.0, 2.0, 4.0, 8.0]
     rates: [0.003, 0.01, 0.03]
   nem_samples:
     seeds: 50

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from ncore import checks
 from ncore.backend import ON_TENSORFLOW, Tensor, exporting
 from ncore.noise import FAMILIES
 from ncore.sampling import SAMPLINGS
@@ -29,7 +30,7 @@ class Comparators(ThresholdBase):
     samplings = (*SAMPLINGS, "off")
 
     def __init__(self, samples: int = 10, **kwargs: Any) -> None:
-        super().__init__(samples=samples, **kwargs)
+        super().__init__(samples=checks.integer("samples", samples), **kwargs)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         x, theta, sigma = self.operands(inputs)

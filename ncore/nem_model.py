@@ -107,7 +107,7 @@ class NEMModel(SavesRandomState, Wrapper):
                 if self._adds_noise():
                     batch = self.head.read(y, y_pred, sample_weight)
                     noise = self.screened_noise(batch)  # draw n, and keep it if nᵀlog a ≥ 0
-                    noisy_loss += self.noise_loss(noise, batch, x)  # the loss at y + n
+                    noisy_loss += ops.cast(self.noise_loss(noise, batch, x), loss.dtype)  # the loss at y + n
                 noisy_loss = self.optimizer.scale_loss(noisy_loss)
             gradients = tape.gradient(noisy_loss, self.trainable_weights)  # back-propagate
             if self.hidden:  # its extra pass must read every weight before any changes; TensorFlow doesn't ensure it

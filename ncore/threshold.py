@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from ncore.backend import Tensor, fused
+from ncore.noise import FAMILIES
 from ncore.threshold_base import ThresholdBase, firing_probability
 
 
@@ -56,15 +57,20 @@ def _fused_probability(x: Tensor, theta: Tensor, sigma: Tensor, distribution: st
 
     @ops.custom_gradient
     def probability(*operands: Tensor) -> tuple[Tensor, Any]:
-        h = fused(firing_probability)(*operands, distribution)
+        h = fused(_unclipped)(*operands, distribution)
         return h, lambda upstream: fused(_gradients)(upstream, *operands, distribution)
 
     return probability(x, theta, sigma)
 
 
+def _unclipped(x: Tensor, theta: Tensor, sigma: Tensor, distribution: str) -> Tensor:
+    """The clip in `firing_probability` only protects the automatic gradient for σ, which `_gradients` replaces."""
+    return FAMILIES[distribution].cdf((x - theta) * (1 / sigma))
+
+
 def _gradients(upstream: Tensor, x: Tensor, theta: Tensor, sigma: Tensor, distribution: str) -> tuple[Tensor, ...]:
     """θ and σ only shift and scale x, so their gradients follow from the one for x."""
-    for_x = ops.grad(lambda x: upstream * firing_probability(x, theta, sigma, distribution))(x)
+    for_x = ops.grad(lambda x: upstream * _unclipped(x, theta, sigma, distribution))(x)
     shape = (1,) * (len(x.shape) - len(theta.shape)) + tuple(theta.shape)
     shared = [axis for axis, size in enumerate(shape) if size == 1]
     for_theta, moment = (ops.reshape(ops.sum(one, shared), theta.shape) for one in (for_x, for_x * (x - theta)))

@@ -16,6 +16,7 @@ data_sets = ["auto_mpg", "concrete"]
 # %% tags=["hide-input"]
 from functools import partial
 
+import keras
 import numpy as np
 
 import ncore
@@ -101,7 +102,8 @@ report.say(worst=f"{worst:.1%}", seeds=seeds, epochs=f"{epochs:,}")
 
 
 # %%
-def tuned_for(sampling, **threshold):
+def tuned_for(sampling, samples=None):
+    threshold = {"samples": samples, "sampling": sampling}
     builds = {rate: partial(paper.regressor, 1, 10, "Adam", rate, epochs, **threshold) for rate in rates}
     score = partial(deployed_error, samples=30, sampling=sampling, examples=validation)
     rate = (
@@ -115,7 +117,7 @@ recipes = {
     "trained for T = 30": (tuned_for("independent", samples=30), "independent"),
     "the paper's recipe, stratified": (recipe, "stratified"),
     "trained longer, stratified": (tuned_for("stratified"), "stratified"),
-    "trained for T = 30, stratified": (tuned_for("stratified", samples=30, sampling="stratified"), "stratified"),
+    "trained for T = 30, stratified": (tuned_for("stratified", samples=30), "stratified"),
 }
 errors = {
     name: np.array([[deployed_error(model, count, how) for count in COUNTS] for model in models])
@@ -176,15 +178,15 @@ report.say(
 
 
 # %% tags=["hide-input"]
-def compare_on(parts, neurons, epochs, spread=1.0):
+def compare_on(parts, neurons, epochs, **start):
     steps = epochs * -(-len(parts[0][0].x) // 32)
-    build = partial(paper.regressor, parts[0][0].x.shape[1], neurons, "Adam", paper.RATE, steps, spread)
+    build = partial(paper.regressor, parts[0][0].x.shape[1], neurons, "Adam", paper.RATE, steps, **start)
     builds = {"smooth": build, "for T": partial(build, samples=30, sampling="stratified")}
     _, models = train(builds, lambda seed: (*parts[seed][0], None), None, seeds, epochs=epochs, batch_size=32)
 
     def column(arm, error):
         return (
-            f"{median([error(model, examples=held) for model, (_, held) in zip(models[arm], parts, strict=True)]):.3f}"
+            f"{median([error(model, examples=held) for model, (_, held) in zip(models[arm], parts, strict=True)]):.3g}"
         )
 
     return {
@@ -194,7 +196,8 @@ def compare_on(parts, neurons, epochs, spread=1.0):
     }
 
 
-rows = {"peaks": compare_on([(paper.peaks(16), paper.peaks(32))] * seeds, 50, peaks_epochs, spread=2.0)}
+wide_start = {"spread": 4.0, "sigma_initializer": keras.initializers.Constant(2.0)}
+rows = {"peaks": compare_on([(paper.peaks(16), paper.peaks(32))] * seeds, 50, peaks_epochs, **wide_start)}
 for name in data_sets:
     rows[name] = compare_on([regression_split(name, seed) for seed in range(seeds)], 20, table_epochs)
 report.table(rows, "test error")

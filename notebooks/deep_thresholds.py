@@ -12,7 +12,7 @@
 # %% tags=["parameters"]
 seeds = 2
 images = 3000
-epochs = 1
+epochs = 2
 rates = [0.01]
 
 # %% tags=["hide-input"]

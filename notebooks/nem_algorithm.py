@@ -34,7 +34,7 @@ edges = [(p, q) for i, p in enumerate(corners) for q in corners[:i] if np.abs(p 
 def draw_cube(lead):
     a = softmax([lead, 0.0, -lead / 2])
     normal = np.log(a)
-    figure, ax = report.panels(height=3.9, subplot_kw={"projection": "3d", "computed_zorder": False})
+    figure, ax = report.panels(height=4.2, subplot_kw={"projection": "3d", "computed_zorder": False})
     cuts = np.array(
         [p + (q - p) * (p @ normal) / ((p - q) @ normal) for p, q in edges if (p @ normal) * (q @ normal) < 0]
     )
@@ -51,9 +51,9 @@ def draw_cube(lead):
     ax.set(xlabel="n₁", ylabel="n₂", zlabel="n₃", xticks=ticks, yticks=ticks, zticks=ticks)
     ax.set_title(f"outputs a = ({a[0]:.2f}, {a[1]:.2f}, {a[2]:.2f})")
     ax.set_box_aspect((1, 1, 1), zoom=0.92)
-    ax.view_init(14, -38)
+    ax.view_init(16, -18)
     ax.grid(False)
-    figure.legend(loc="center right")
+    figure.legend(loc="outside lower center", ncols=2)
     return figure
 
 

@@ -133,11 +133,13 @@ away = {
 # %% tags=["hide-input", "remove-output"]
 figure, axes = report.panels(2, 2, height=5.2, sharex=True)
 for ax, (title, study) in zip(axes.flat, {"the paper's network": home, **away}.items(), strict=True):
-    for method in rivals:
+    ceiling = 2.5 * curves(study.at(), "no noise").mean(axis=None)
+    for method, colour in zip(rivals, (report.GREY, report.ORANGE, report.BLUE, report.GREEN), strict=True):
         losses = [curves(study.at(rate), method).reindex(range(seeds)).mean(axis=1) for rate in rates]
-        band(ax, rates, mean(np.column_stack(losses)), marker="o", label=method)
-    ax.set(title=title, ylim=(0, 2.5 * curves(study.at(), "no noise").mean(axis=None)))
-    report.log_x(ax, rates)
+        losses = [one if one.mean(skipna=False) < ceiling else one * np.nan for one in losses]
+        band(ax, rates, mean(np.column_stack(losses)), marker="o", color=colour, label=method)
+    ax.set(title=title, ylim=(0, ceiling))
+    report.log_x(ax, rates[::-2])
 figure.supxlabel("learning rate", size=9.5)
 figure.supylabel("mean training cross entropy", size=9.5)
 figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
@@ -148,7 +150,8 @@ report.figure("balance_rates", figure)
 # :name: balance-rates
 # :alt: Four panels of mean cross entropy against learning rate. Balancing stays low at rates where the others fail.
 #
-# Each method at each rate, with 95% bands from {glue:text}`seeds` seeds. The axes are cut off above.
+# Each method at each rate, with 95% bands from {glue:text}`seeds` seeds. Points that would be off the top, or that
+# diverged, are left out.
 # ```
 
 # %% tags=["hide-input"]

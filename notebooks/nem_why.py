@@ -180,11 +180,13 @@ grid = {
 grid_runs = ncore.compare(paper.build, x, y, grid, seeds)
 by_rate = {rate: report.gains(grid_runs[grid_runs["arm"].str[0] == rate], (rate, 0)) for rate in map_rates}
 figure, ax = report.panels(height=3.4)
-values = [[by_rate[rate][rate, c].value for c in scales] for rate in map_rates]
+values = np.nan_to_num([[by_rate[rate][rate, c].value for c in scales] for rate in map_rates], nan=-1)  # diverged
 shown = ax.imshow(values, cmap="RdBu", vmin=-0.6, vmax=0.6, origin="lower", aspect="auto")
 for (row, column), value in np.ndenumerate(values):
     gain = by_rate[map_rates[row]][map_rates[row], scales[column]]
-    text = f"{value:.0%}".replace("-", "−") + ("*" if gain.low > 0 or gain.high < 0 else "")
+    text = (f"{value:.0%}".replace("-", "−") if value > -1 else "< −100%") + (
+        "*" if gain.low > 0 or gain.high < 0 else ""
+    )
     ax.text(column, row, text, ha="center", va="center", size=8.5, color="white" if abs(value) > 0.35 else "black")
 ax.set_xticks(range(len(scales)), [f"{c:g}" for c in scales])
 ax.set_yticks(range(len(map_rates)), [f"{rate:g}" for rate in map_rates])

@@ -28,12 +28,12 @@ from ncore.papers import networks, report
 from ncore.studies.statistics import curves, mean
 from ncore.studies.tuning import held_out, sweep
 
-digits = data.mnist("train", 4000)
+digits = data.mnist("train", 6000)
 tasks = {
     "concrete": (partial(networks.shallow, (8,)), three_ways(from_table(data.regression("concrete")))),
     "digits": (
         partial(networks.shallow, (28, 28, 1), 10),
-        [digits.rows(0, 2000), digits.rows(2000, 4000), data.mnist("test", 4000)],
+        [digits.rows(0, 2000), digits.rows(2000, 6000), data.mnist("test", 4000)],
     ),
 }
 

@@ -97,6 +97,7 @@ for ax, file in zip(axes, files, strict=True):
     for name, colour in (("SGD", report.ORANGE), ("Adam", report.BLUE)):
         band(ax, range(1, epochs + 1), mean(1 - curves(runs[file, name], name, "error")), color=colour, label=name)
     ax.set(xlabel="epoch", title=f"images from the {file}")
+    ax.locator_params(axis="x", integer=True)
     report.percent_axis(ax.yaxis)
 axes[0].set_ylabel("training accuracy")
 axes[0].legend()

@@ -13,12 +13,13 @@ seeds = 2
 tuning_seeds = 1
 epochs = 3000
 batch_sizes = [32]
-spreads = [2.0]  # initial weights and thresholds are uniform on ±spread
-rates = [0.01, 0.03]
+spreads = [4.0]  # initial weights and thresholds are uniform on ±spread; σ starts at half that, or at least 1
+rates = [0.03]
 
 # %% tags=["hide-input"]
 from functools import partial
 
+import keras
 import numpy as np
 import pandas as pd
 
@@ -41,7 +42,8 @@ examples, validation, test = paper.peaks(16), paper.peaks(23), paper.peaks(32)
 
 
 def build(name, batch, spread, rate):
-    return partial(paper.regressor, 2, 50, name, rate, decay_steps=epochs * 256 // batch, spread=spread)
+    sigma = keras.initializers.Constant(max(1, spread / 2))
+    return partial(paper.regressor, 2, 50, name, rate, epochs * 256 // batch, spread, sigma_initializer=sigma)
 
 
 def tune(name, batch):
@@ -87,8 +89,8 @@ figure, (placeholder, right) = report.panels(2, height=3.4)
 placeholder.remove()
 left = figure.add_subplot(1, 2, 1, projection="3d")
 left.plot_surface(a, b, outputs[typical].reshape(32, 32), cmap="cividis", alpha=0.85)
-left.scatter(a, b, test.y, s=1, color=report.RED)
-left.set(xlabel="x₁", ylabel="x₂", zlabel="y", title="(a) output and test points")
+left.scatter(*test.x.T, test.y[:, 0], s=1, color=report.RED)
+left.set(xlabel="x₁", ylabel="x₂", title="(a) output and test points")
 left.set_box_aspect(None, zoom=0.85)
 figure.colorbar(right.pcolormesh(a, b, relative[typical].reshape(32, 32)), label="|error| / range of the function")
 right.set(xlabel="x₁", ylabel="x₂", title="(b) relative error")

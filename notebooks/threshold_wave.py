@@ -114,23 +114,24 @@ def path_of(rows):
     return np.stack(rows["w"])[:, 0], np.stack(rows["sigma"])[:, 7]
 
 
-def draw_surface(model, paths):
+def draw_surface(model, paths, w=W):
     figure, (placeholder, flat) = report.panels(2, height=3.5)
     placeholder.remove()
     solid = figure.add_subplot(1, 2, 1, projection="3d", computed_zorder=False)
-    surface = slice_error(model, W, SIGMA)
-    solid.plot_surface(W, SIGMA, np.log10(surface), cmap="Greys", alpha=0.75, linewidth=0)
+    surface = slice_error(model, w, SIGMA)
+    solid.plot_surface(w, SIGMA, np.log10(surface), cmap="Greys", alpha=0.75, linewidth=0)
     levels = np.geomspace(surface.min(), surface.max(), 16)
-    filled = flat.contourf(W, SIGMA, surface, levels, norm=LogNorm(), cmap="Greys", alpha=0.6)
+    filled = flat.contourf(w, SIGMA, surface, levels, norm=LogNorm(), cmap="Greys", alpha=0.6)
     figure.colorbar(filled, label="mean squared error", ticks=levels[::5], format="%.1g")
     for label, (w1, sigma8), style in paths:
         solid.plot(w1, sigma8, np.log10(slice_error(model, w1, sigma8)), **style)
         flat.plot(w1, sigma8, label=label, **style)
         flat.scatter(w1[0], sigma8[0], facecolor="white", edgecolor="black", zorder=3)
         flat.scatter(w1[-1], sigma8[-1], color=style["color"], marker="*", s=70, zorder=4)
-    solid.set(xlabel="W₁", ylabel="σ₈", zlabel="log₁₀ error", title="(a)")
-    solid.set_box_aspect(None, zoom=0.82)
-    flat.set(xlabel="W₁", ylabel="σ₈", title="(b)")
+    solid.set(xlabel="W₁", ylabel="σ₈", title="(a) log₁₀ of the error")
+    solid.set_box_aspect(None, zoom=0.8)
+    solid.locator_params(nbins=3)
+    flat.set(xlabel="W₁", ylabel="σ₈", title="(b) its contours")
     figure.legend(loc="outside lower center", ncols=2)
     return figure
 
@@ -153,7 +154,8 @@ paths = [(name if place == "paper" else None, path_of(descents[name, place]), st
 report.figure("plateau", draw_surface(models["SGD", 40][0], paths))
 
 adam_path = path_of(runs["Adam", 40].query("seed == 0"))
-report.figure("adam_path", draw_surface(models["Adam", 40][0], [("Adam", adam_path, styles["Adam"])]))
+nearby = adam_path[0][-1] + W / 6 * max(1, 1.2 * np.ptp(adam_path[0]))
+report.figure("adam_path", draw_surface(models["Adam", 40][0], [("Adam", adam_path, styles["Adam"])], nearby))
 
 # %% [markdown]
 # ```{glue:figure} plateau
@@ -209,7 +211,7 @@ report.figure("sigma_curves", figure)
 
 # %% tags=["hide-input"]
 smallest = median(histories[:, -1].min(axis=1) - 0.01)
-claims.effect("Fig. 4", "Every σ settles above zero (the smallest, less 0.01)", "sigma-curves", smallest, unit="")
+claims.effect("Fig. 4", "No σ collapses: the margin of the smallest over 0.01", "sigma-curves", smallest, unit="")
 
 # %% [markdown]
 # The levels do part and stay above zero. The paper calls this adaptive stochastic resonance. A plainer reading is that

@@ -44,12 +44,12 @@ from ncore.studies.tuning import held_out, sweep
 
 if not path:
     data.regression("abalone")  # checks the file against its checksum
-    path, target = data.FOLDER / "regression" / "abalone.csv", target or "rings"
+    path, target = data.FOLDER / "regression" / "abalone.csv", target or "sex"
 
 # %% [markdown]
 # ## What was read
 #
-# Check this first. The rows are split at random, 64 to 16 to 20, into training, validation and test parts. Repeated
+# Check this first. The rows are split at random, 60 to 20 to 20, into training, validation and test parts. Repeated
 # inputs stay together, and scaling is fitted on the training part.
 
 # %% tags=["hide-input"]

@@ -88,9 +88,9 @@ def test_backup_and_restore(four_epochs, tmp_path):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_released_files_still_open(kind):
-    """The fixtures are `forms(kind)` as version 0.1 saved them. Never regenerate them."""
+    """The fixtures are `forms(kind)` as version 0.1 saved them, the last after one epoch. Never regenerate them."""
     for form, model in forms(kind).items():
         released = keras.saving.load_model(FIXTURES / f"{kind}_{form}.keras")
         if form == "nem":
-            assert_same_weights(fit(released, 1), fit(model, 1))
+            assert_same_weights(fit(released, 1), fit(model, 2))
         np.testing.assert_allclose(numpy(released(X)), numpy(model(X)), atol=1e-5)

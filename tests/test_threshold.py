@@ -55,6 +55,14 @@ def test_everything_stays_finite(x, weight, family):
     assert all(np.isfinite(gradient).all() for gradient in gradients)
 
 
+@pytest.mark.parametrize("family", TRUTH)
+def test_large_layers_stay_finite_too(family):
+    x = np.resize(np.array([-3e38, -1e20, 0, 1e-7, 1e20, 3e38], "float32"), (2, 1024))
+    layer = built(x.shape, distribution=family)
+    layer.signed_sigma.assign(np.zeros(1024))
+    assert all(np.isfinite(values).all() for values in value_and_gradients(layer, x))
+
+
 @given(st.sampled_from(["float16", "bfloat16", "float32", "mixed_float16"]), st.sampled_from(["int32", "float64"]))
 def test_dtypes(policy, input_dtype):
     layer = ncore.NoisyThreshold(dtype=policy)

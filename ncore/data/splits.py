@@ -32,9 +32,9 @@ def regression_split(name: str, seed: int) -> list[Examples]:
 
 
 def three_ways(examples: Examples, seed: int = 0) -> list[Examples]:
-    """Return standardised training, validation and test parts, 64 to 16 to 20."""
+    """Return standardised training, validation and test parts, 60 to 20 to 20."""
     rest, test = split(examples, seed)
-    return standardize(*split(rest, seed), test)
+    return standardize(*split(rest, seed, len(test.x) / len(rest.x)), test)
 
 
 def standardize(train: Examples, *others: Examples) -> list[Examples]:

@@ -80,7 +80,7 @@ def trainer(model: keras.Model, design: Design) -> keras.Model:
             setattr(model, name, value)
         return model
     wrapper = _AroundCompiled(model, seed=0, **dict(design.noise))
-    weights = model.get_compile_config()["loss_weights"]
+    weights = model._compile_config.config["loss_weights"]  # the public getter fails on metrics it cannot serialise
     wrapper.compile(model.optimizer, model.loss, weights, run_eagerly=model.run_eagerly)
     return wrapper
 

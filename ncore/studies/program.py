@@ -16,7 +16,7 @@ from ncore.backend import ON_JAX, ON_TENSORFLOW, Tensor, all_layers
 from ncore.nem_model import NEMModel
 from ncore.studies.arms import Dials, network_of
 from ncore.studies.lowering import lowered, suits_xla
-from ncore.studies.steps import State, Steps, on_accelerator
+from ncore.studies.steps import State, Steps, on_accelerator, seeded_dropout
 
 Record = Callable[[keras.Model], Mapping[str, Tensor]]
 _INDICES_A_CALL = 2**21  # with the next limit, bounds the memory that batch orders and logs take
@@ -80,8 +80,9 @@ class Program:
         tables = []
         for done in range(0, epochs, block):
             orders = [self._orders(generator, block, count) for generator in generators]
+            seeds = [np.int32(np.random.default_rng([start.seed, done]).integers(2**31)) for start in starts]
             span = np.array([done, min(block, epochs - done)], "int32")
-            results = self._compiled(list(zip(values, dials, orders, strict=True)), (span, data, validation))
+            results = self._compiled(list(zip(values, dials, orders, seeds, strict=True)), (span, data, validation))
             values = [result[0] for result in results]
             tables.append([ops.convert_to_numpy(result[1])[: span[1]] for result in results])
         return [self._outcome(final, np.concatenate(parts)) for final, *parts in zip(values, *tables, strict=True)]
@@ -110,11 +111,13 @@ class Program:
 
     def _control_learning_rate(self) -> None:
         optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
-        own = keras.saving.deserialize_keras_object(optimizer.get_config()["learning_rate"])
+        own = optimizer._learning_rate  # the public property gives only a schedule's current value
+        fixed = None if callable(own) else float(ops.convert_to_numpy(own))
+        scheduled = isinstance(own, keras.optimizers.schedules.LearningRateSchedule)
 
         def rate() -> Tensor:
-            base = ops.cast(own(optimizer.iterations) if callable(own) else own, "float32")
-            base = ops.where(self._dials.learning_rate < 0, base, self._dials.learning_rate)
+            base = own(optimizer._iterations) if scheduled else own() if fixed is None else fixed
+            base = ops.where(self._dials.learning_rate < 0, ops.cast(base, "float32"), self._dials.learning_rate)
             step = ops.cast(optimizer.iterations + 1, "float32")
             return base * ops.minimum(1.0, step / ops.maximum(self._dials.warmup_steps, 1.0))
 
@@ -134,7 +137,7 @@ class Program:
         return generator.permuted(orders, axis=1) if self.schedule.shuffle else orders
 
     def _train(
-        self, values: list[Tensor], dials: Dials, orders: Tensor, span: Tensor, data: Any, validation: Any
+        self, values: list[Tensor], dials: Dials, orders: Tensor, seed: Tensor, span: Tensor, data: Any, validation: Any
     ) -> Any:
         """Train for `span[1]` epochs after the `span[0]` that are done. Return the new values and a row an epoch."""
         steps, schedule = self.steps, self.schedule
@@ -157,7 +160,7 @@ class Program:
                 row = ops.concatenate([row, scores])
             return state, ops.scatter_update(table, ops.reshape(index, (1, 1)), row[None])
 
-        with self._tracing(dials):
+        with self._tracing(dials), seeded_dropout(seed):
             table = ops.zeros((min(schedule.epochs, _EPOCHS_A_CALL), self._width), "float32")
             state, table = ops.fori_loop(0, span[1], epoch, (steps.load(values), table))
             if self.model.optimizer.use_ema:  # `fit` ends on the averaged weights

@@ -3,7 +3,8 @@
 import copy
 import operator
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -16,12 +17,25 @@ if ON_JAX:
     import jax
 elif ON_TENSORFLOW:
     import tensorflow as tf
+else:
+    import torch
 
 State = list[Tensor]
 
 
 def on_accelerator() -> bool:
     return jax.default_backend() != "cpu" if ON_JAX else ON_TENSORFLOW and bool(tf.config.get_visible_devices("GPU"))
+
+
+@contextmanager
+def seeded_dropout(seed: Tensor) -> Iterator[None]:
+    """On PyTorch alone, dropout with no seed of its own draws from the global generator."""
+    if ON_JAX or ON_TENSORFLOW:
+        yield
+        return
+    with torch.random.fork_rng():
+        torch.manual_seed(int(seed))
+        yield
 
 
 def _as_tensors(structure: Any) -> Any:
@@ -69,7 +83,8 @@ class StatefulSteps:
             with self._lock:
                 return function(*_as_tensors(arguments))
 
-        call = self._traced_once(tf.function(function, jit_compile=xla, autograph=False)) if ON_TENSORFLOW else eager
+        traceable = ON_TENSORFLOW and not self.model.run_eagerly
+        call = self._traced_once(tf.function(function, jit_compile=xla, autograph=False)) if traceable else eager
         return lambda runs, shared: [call(*run, *shared) for run in runs]
 
     def _traced_once(self, function: Any) -> Callable[..., Any]:

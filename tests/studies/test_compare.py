@@ -1,4 +1,5 @@
 import random
+from functools import partial
 
 import keras
 import numpy as np
@@ -13,7 +14,7 @@ WEIGHTS = np.abs(X[:, 0])
 
 
 def network():
-    middle = [layers.BatchNormalization(), ncore.NoisyThreshold(samples=3, name="h"), layers.Dropout(0.2)]
+    middle = [layers.BatchNormalization(), ncore.NoisyThreshold(samples=3, name="h"), layers.Dropout(0.2, seed=1)]
     return keras.Sequential(
         [keras.Input((4,)), layers.Dense(5, "sigmoid", name="hidden"), *middle, layers.Dense(3, "softmax")]
     )
@@ -21,7 +22,8 @@ def network():
 
 def compiled(model):
     optimizer = optimizers.SGD(0.3, momentum=0.5, clipnorm=1.0, use_ema=True, ema_momentum=0.5)
-    model.compile(optimizer, SPARSE, metrics=["accuracy"], jit_compile=BACKEND != "torch")  # XLA has its own dropout
+    unserialisable = keras.metrics.MeanMetricWrapper(partial(keras.metrics.sparse_categorical_accuracy), "hits")
+    model.compile(optimizer, SPARSE, 0.5, [unserialisable], jit_compile=BACKEND != "torch")  # XLA has its own dropout
     return model
 
 
@@ -54,8 +56,12 @@ def test_shuffling_warm_up_rates_and_records_against_numpy():
     def record(model):
         return {"w": model.layers[0].kernel[:, 0]}
 
+    class Decay(optimizers.schedules.LearningRateSchedule):  # cannot be serialised
+        def __call__(self, step):
+            return 0.1 * keras.ops.power(0.9, keras.ops.cast(step, "float32"))
+
     def build():
-        return linear(optimizers.SGD(optimizers.schedules.ExponentialDecay(0.1, 1, 0.9)))
+        return linear(optimizers.SGD(Decay()))
 
     rates = {"own": lambda k: 0.1 * 0.9**k, "warm": lambda k: 0.1 * 0.9**k * min(1, (k + 1) / 4), "set": lambda k: 0.02}
     arms = {"own": {}, "warm": {"warmup_steps": 4}, "set": {"learning_rate": 0.02}, "still": {"learning_rate": 0}}
@@ -80,6 +86,28 @@ def test_results_depend_on_neither_neighbours_nor_workers_and_divergence_is_repo
     )
     assert ncore.summarize(together)["diverged"].to_dict() == {"wild": 3, "nem": 0, "plain": 0}
     assert random.getstate() == state
+
+
+def test_arms_share_their_dropout():
+    def build():
+        model = keras.Sequential([layers.Dropout(0.5), layers.Dense(1)])
+        model.compile("sgd", "mse")
+        return model
+
+    losses = ncore.compare(build, X, Y * 1.0, {"a": {}, "b": {}}, 1, 2, 22)["loss"].tolist()
+    assert losses[:2] == losses[2:]
+
+
+def test_an_eager_model_in_double_precision():
+    def build():
+        model = keras.Sequential([layers.Dense(1, dtype="float64" if BACKEND == "tensorflow" else None)])
+        model.compile(optimizers.SGD(0.05), "mse", run_eagerly=True)
+        return model
+
+    eager, traced = (
+        ncore.compare(one, X, Y * 1.0, {"a": {"learning_rate": 0.3}}, 1, 40, 22) for one in (build, linear)
+    )
+    assert eager["loss"].iloc[-1] == pytest.approx(traced["loss"].iloc[-1], rel=1e-3)
 
 
 def test_a_long_run_is_split_into_blocks_without_a_seam():

@@ -1,0 +1,37 @@
+"""Clocks, and the row that every speed measurement becomes."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from os import environ
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Row(NamedTuple):
+    work: str
+    baseline: str
+    baseline_seconds: float
+    our_seconds: float
+    target: float  # the least speed-up wanted
+
+
+def seconds(work: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def alternating(baseline: Callable[[], Any], ours: Callable[[], Any], rounds: int) -> tuple[float, float]:
+    """Return the median times of two pieces of work that take turns, so that both meet the same machine."""
+    first, second = np.median([(seconds(baseline), seconds(ours)) for _ in range(rounds)], axis=0)
+    return first, second
+
+
+def in_new_process(module: str, *arguments: Any, **environment: str) -> list[float]:
+    """Run a module, and return the numbers on the last line that it prints."""
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    output = subprocess.run(command, env=environ | environment, stdout=subprocess.PIPE, text=True, check=True).stdout
+    return [float(word) for word in output.splitlines()[-1].split()]
