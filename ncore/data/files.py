@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -80,7 +81,7 @@ def _read_cells(path: Path, target: str, separator: str, skip_rows: int, encodin
     with path.open(encoding=encoding, newline="") as file:
         reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
         try:
-            lines = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+            lines = [(reader.line_num, [normalize("NFC", cell).strip() for cell in row]) for row in reader]
         except UnicodeError as error:
             raise ValueError(f"The file is not {encoding} text. Save it as UTF-8 CSV, or set `encoding`.") from error
         except csv.Error as error:
@@ -102,7 +103,11 @@ def _read_cells(path: Path, target: str, separator: str, skip_rows: int, encodin
     cells = cells.loc[
         :, [bool(name) or bool(column.ne("").any()) for name, column in cells.items()]
     ]  # stray separators
-    if "" in cells or cells.columns.has_duplicates:
+    if "" in cells:
+        raise ValueError(
+            f"A column on line {first} has no name. If it is a row index, name it and list it in `ignore`."
+        )
+    if cells.columns.has_duplicates:
         raise ValueError(f"Expected a distinct name for each column on line {first} (see `skip_rows`). Found: {header}")
     return cells
 
@@ -143,8 +148,10 @@ def _parse(cells: pd.Series, decimal: str, categorical: bool) -> pd.Series:
                 f"is not a plain number with the decimal mark {decimal!r}. Set `decimal`, remove units and thousands "
                 "marks, or list the column in `categorical` or `ignore`.",
             )
-        spellings = cells.groupby(cells.str.casefold()).transform("first")
-        refuse(cells != spellings, "is also written in another case. Use one, or list the column in `categorical`.")
+        spellings = cells.groupby(cells.str.normalize("NFKC").str.casefold().str.rstrip(".")).transform("first")
+        refuse(
+            cells != spellings, "is also written another way. Use one spelling, or list the column in `categorical`."
+        )
         refuse(cells == cells.name, "repeats the header. Remove that line.")
     if cells.nunique() > min(MOST_CATEGORIES, max(len(cells) // 2, 2)):
         raise ValueError(f"Column {cells.name!r} has {cells.nunique()} distinct texts, too many. List it in `ignore`.")
