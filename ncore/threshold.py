@@ -1,5 +1,6 @@
 """`NoisyThreshold`: a threshold neuron smoothed by its own noise (Li, Ren and Duan 2022)."""
 
+from functools import partial
 from typing import Any
 
 import keras
@@ -7,7 +8,7 @@ from keras import ops
 
 from ncore.backend import Tensor, fused
 from ncore.noise import FAMILIES
-from ncore.threshold_base import ThresholdBase, firing_probability
+from ncore.threshold_base import ThresholdBase, firing_probability, in_rows
 
 
 @keras.saving.register_keras_serializable("ncore")
@@ -41,7 +42,7 @@ class NoisyThreshold(ThresholdBase):
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         operands = self.operands(inputs)
-        h = (_fused_probability if self.fuses() else firing_probability)(*operands, self.distribution)
+        h = (partial(in_rows, _fused_probability) if self.fuses() else firing_probability)(*operands, self.distribution)
         if training and self.samples:
             error = ops.stop_gradient(self.sample(*operands) - h)
             if self.sampling == "independent" and self.samples > 1:  # at T = 1 this is too noisy to help
@@ -53,7 +54,7 @@ class NoisyThreshold(ThresholdBase):
 
 
 def _fused_probability(x: Tensor, theta: Tensor, sigma: Tensor, distribution: str) -> Tensor:
-    """`firing_probability` as one kernel forward and one backward, with no stored intermediates."""
+    """`firing_probability` of a matrix, as one kernel forward and one backward, with no stored intermediates."""
 
     @ops.custom_gradient
     def probability(*operands: Tensor) -> tuple[Tensor, Any]:
@@ -71,7 +72,4 @@ def _unclipped(x: Tensor, theta: Tensor, sigma: Tensor, distribution: str) -> Te
 def _gradients(upstream: Tensor, x: Tensor, theta: Tensor, sigma: Tensor, distribution: str) -> tuple[Tensor, ...]:
     """θ and σ only shift and scale x, so their gradients follow from the one for x."""
     for_x = ops.grad(lambda x: upstream * _unclipped(x, theta, sigma, distribution))(x)
-    shape = (1,) * (len(x.shape) - len(theta.shape)) + tuple(theta.shape)
-    shared = [axis for axis, size in enumerate(shape) if size == 1]
-    for_theta, moment = (ops.reshape(ops.sum(one, shared), theta.shape) for one in (for_x, for_x * (x - theta)))
-    return for_x, -for_theta, -moment / sigma
+    return for_x, -ops.sum(for_x, axis=0), -ops.sum(for_x * (x - theta), axis=0) / sigma

@@ -1,7 +1,7 @@
 """What the smooth threshold layer and its deployed form share: θ, σ and the firing probability."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,14 @@ _KINDS = {"initializer": initializers, "regularizer": regularizers, "constraint"
 def firing_probability(x: Tensor, theta: Tensor, sigma: Tensor, distribution: str) -> Tensor:
     """Return h(x) = F((x − θ)/σ), the chance that x plus noise of standard deviation σ reaches θ."""
     return FAMILIES[distribution].cdf(ops.clip((x - theta) * (1 / sigma), -_MAX_Z, _MAX_Z))
+
+
+def in_rows(function: Callable[..., Tensor], x: Tensor, theta: Tensor, sigma: Tensor, *options: Any) -> Tensor:
+    """Call `function` on a matrix x, with a θ and σ for each column. XLA does not vectorise a short channel axis."""
+    shape = ops.shape(x)
+    row = shape[1:][-max(2, len(theta.shape)) :]
+    theta, sigma = (ops.reshape(ops.broadcast_to(weight, row), (-1,)) for weight in (theta, sigma))
+    return ops.reshape(function(ops.reshape(x, (-1, math.prod(row))), theta, sigma, *options), shape)
 
 
 def _sample(x: Tensor, theta: Tensor, sigma: Tensor, distribution: str, key: Tensor, samples: int, how: str) -> Tensor:
@@ -133,7 +141,7 @@ class ThresholdBase(SavesRandomState):
             p = firing_probability(x, theta, sigma, self.distribution)
             return mean_by_rejection(p, self.samples, self.seed_generator)
         key, _ = next_key(self.seed_generator)
-        draw = fused(_sample) if self.fuses() else _sample
+        draw = partial(in_rows, fused(_sample)) if self.fuses() else _sample
         return draw(x, theta, sigma, self.distribution, key, self.samples, self.sampling)
 
     def compute_output_shape(self, input_shape: Any) -> Any:

@@ -139,6 +139,16 @@ def test_bad_arguments_are_named(options, message):
         ncore.NoisyThreshold(**options)(X)
 
 
+@pytest.mark.parametrize("samples", [None, 3])
+def test_a_large_layer_takes_maps_of_any_size(samples):
+    layer = randomized(built((None, 16, 16, 4)))
+    model = keras.Sequential([keras.Input((None, None, 4)), layer])
+    model = ncore.deploy(model, samples) if samples else model
+    for shape in ((3, 16, 16, 4), (3, 5, 9, 4), (3, 20, 7, 4)):
+        fires = np.random.default_rng(0).random(shape) < 0.5
+        np.testing.assert_allclose(model.predict(np.where(fires, 50.0, -50.0), verbose=0), fires, atol=1e-6)
+
+
 def test_another_channel_count_is_refused_rather_than_broadcast():
     with pytest.raises(ValueError, match="axis -1"):
         built((None, 4))(X[:, :1])

@@ -10,13 +10,14 @@ from contextlib import contextmanager
 
 import keras
 import numpy as np
-from keras import layers, ops
+from keras import activations, layers, ops
 
 from ncore.backend import Tensor, all_layers
 from ncore.taps import intercept
 
 _SMALL = 50_000  # weights; above this, oneDNN's convolutions beat the rewritten ones
 _SMALL_CONVOLUTION = 1_500
+_ELEMENTWISE = (activations.relu, activations.sigmoid, activations.tanh)
 
 
 def _is_plain_convolution(layer: keras.Layer) -> bool:
@@ -68,10 +69,13 @@ def _convolve(layer: layers.Conv2D, _: Callable[..., Tensor], x: Tensor) -> Tens
     ]
     taps = np.arange(span)[:, None] == np.arange(width)[:, None, None] + across * np.arange(strip)
     band = ops.einsum("jsw,ijcf->iscwf", ops.cast(taps, x.dtype), ops.cast(layer.kernel, x.dtype))
-    strips = ops.reshape(ops.concatenate(pieces, axis=-1), (-1, height * span * channels))
-    sums = strips @ ops.reshape(band, (-1, strip * filters))
-    if layer.use_bias:  # added strip by strip, since a last axis of a few filters does not vectorise
-        sums += ops.tile(ops.cast(layer.bias, x.dtype), [strip])
+    strips = ops.reshape(ops.stack(pieces, axis=-2), (-1, height * span * channels))
+    # A short last axis does not vectorise, so each image stays one long row for as long as it can.
+    sums = ops.reshape(strips @ ops.reshape(band, (-1, strip * filters)), (-1, rows * columns * filters))
+    if layer.use_bias:
+        sums += ops.tile(ops.cast(layer.bias, x.dtype), [rows * columns])
+    if layer.activation in _ELEMENTWISE:
+        return ops.reshape(layer.activation(sums), (-1, rows, columns, filters))
     return layer.activation(ops.reshape(sums, (-1, rows, columns, filters)))
 
 

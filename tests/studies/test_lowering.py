@@ -33,6 +33,11 @@ def test_convolutions(size, kernel, strides, padding, filters, use_bias):
     assert_unchanged(layers.Conv2D(filters, kernel, strides, padding, activation="tanh", use_bias=use_bias), x)
 
 
+def test_an_activation_across_channels():
+    x = np.random.default_rng(0).normal(size=(2, 5, 6, 2)).astype("float32")
+    assert_unchanged(layers.Conv2D(3, 2, activation="softmax"), x)
+
+
 @settings(max_examples=8)
 @given(pairs(3, 8), pairs(1, 3), st.sampled_from([layers.MaxPooling2D, layers.AveragePooling2D]))
 def test_pooling_with_ties(size, pool, kind):
