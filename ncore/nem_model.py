@@ -17,7 +17,7 @@ from ncore.wrapper import Wrapper
 if ON_TENSORFLOW:
     import tensorflow as tf
 
-OPTIONS = ("scale", "annealing", "period", "distribution", "mode", "gradient", "hidden", "guard", "balance")
+OPTIONS = ("scale", "annealing", "period", "distribution", "mode", "gradient", "hidden", "guard")
 GUARD_LEVEL = 0.9  # the share of the guessing loss below which a guarded model adds no noise
 GUARD_OUTPUTS = 10  # beyond the paper's ten outputs, a guarded noise vector grows no longer
 GUARD_HIDDEN = 1 / 4  # guarded hidden noise is damped by the logistic's steepest slope, like any error
@@ -46,8 +46,6 @@ class NEMModel(SavesRandomState, Wrapper):
         guard: Keeps ordinary training safe. Noise is added only while the batch's clean loss is above 0.9 of the loss
             of guessing, its variance shrinks by 10/K for K > 10 outputs, and hidden noise is quartered. `False`, with
             `period` set to the steps in an epoch, is the paper's algorithm.
-        balance: Not in the paper. Shifts softmax targets by this share of the batch's mean error a − y, which lets
-            SGD run at a much higher rate. Try 0.9, with `scale=0`, and tune the rate again.
 
     Example:
         >>> import keras, numpy as np, ncore
@@ -74,7 +72,6 @@ class NEMModel(SavesRandomState, Wrapper):
         hidden: Sequence[str] = (),
         seed: int | None = None,
         guard: bool = True,
-        balance: float = 0.0,
         **kwargs: Any,
     ) -> None:
         if not isinstance(network, keras.Model) or isinstance(network, NEMModel):
@@ -89,9 +86,6 @@ class NEMModel(SavesRandomState, Wrapper):
         self.gradient = checks.one_of("gradient", gradient, nem.GRADIENTS)
         self.hidden = tuple(keras.tree.flatten(hidden))
         self.guard = checks.one_of("guard", guard, (True, False))
-        self.balance = checks.non_negative("balance", balance)
-        if self.balance >= 1:
-            raise checks.invalid("balance", "a number below 1", balance)
         self.seed = checks.optional_seed(seed)
         self.seed_generator = keras.random.SeedGenerator(self.seed)  # holds the seed and the step counter
         self._hidden_layers()
@@ -157,9 +151,6 @@ class NEMModel(SavesRandomState, Wrapper):
                 "layer. Return logits and compile the loss with `from_logits=True`."
             )
         loss = batch.reduce(nem.noise_term(noise, batch.outputs, batch.targets, batch.head, self.gradient))
-        if self.balance:
-            shift = self.balancing_shift(batch)
-            loss += batch.reduce(nem.noise_term(shift, batch.outputs, None, "softmax", "algorithm1"))
         if not self.hidden:
             return loss
 
@@ -172,15 +163,8 @@ class NEMModel(SavesRandomState, Wrapper):
             loss += GUARD_HIDDEN * term if self.guard else term
         return loss
 
-    def balancing_shift(self, batch: Batch) -> Tensor:
-        """Return the shift of the targets, the same for each example, that cancels `balance` of the mean error."""
-        weighted_errors = ops.grad(lambda outputs: batch.reduce(batch.clean_losses(outputs)))(batch.outputs)
-        weights = ops.grad(batch.reduce)(ops.zeros_like(batch.outputs[..., 0]))
-        total = ops.sum(weighted_errors, axis=tuple(range(len(weights.shape))))
-        return ops.stop_gradient(self.balance * ops.divide_no_nan(total, ops.sum(weights)))
-
     def _adds_noise(self) -> bool:
-        return not isinstance(self.scale, float) or self.scale + self.balance > 0  # `compare` makes the scale a tensor
+        return not isinstance(self.scale, float) or self.scale > 0  # `compare` makes the scale a tensor
 
     def _hidden_layers(self) -> list[keras.Layer]:
         layers = all_layers(self.network)
@@ -200,8 +184,6 @@ class NEMModel(SavesRandomState, Wrapper):
             if getattr(type(self.network), method) is not getattr(keras.Model, method):
                 raise ValueError(f"NEMModel cannot train {type(self.network).__name__}, which has its own `{method}`.")
         head = Head(loss, loss_weights)
-        if self.balance and head.kind != "softmax":
-            raise checks.invalid("loss", "a categorical cross entropy, which `balance` needs", head.loss.name)
         super().compile(optimizer, loss, loss_weights, *args, **kwargs)
         self.head = head
 

@@ -19,7 +19,7 @@
 # $$
 #
 # The error $a - (y + n)$ keeps only $1 - \beta$ of its mean. The shift vanishes by itself once the classes are in
-# balance, so it needs no annealing. This is `NEMModel(network, scale=0, balance=β)`.
+# balance, so it needs no annealing.
 
 # %% tags=["parameters"]
 seeds = 3
@@ -50,9 +50,23 @@ from ncore.studies.tuning import sweep
 
 
 # %%
-class ScreenedBalance(ncore.NEMModel):
-    def balancing_shift(self, batch):
-        shift = super().balancing_shift(batch) * ops.ones_like(batch.outputs)
+class Balanced(ncore.NEMModel):
+    beta = 0.9
+
+    def screened_noise(self, batch):
+        errors = ops.grad(lambda logits: ops.sum(batch.clean_losses(logits)))(batch.outputs)  # a − y
+        return ops.stop_gradient(self.beta * ops.mean(errors, axis=0) * ops.ones_like(errors))
+
+    @classmethod
+    def arm(cls, network):
+        return {"build": lambda: paper.compiled(cls(network(), gradient="algorithm1"))}
+
+
+class ScreenedBalanced(Balanced):
+    beta = 0.8
+
+    def screened_noise(self, batch):
+        shift = super().screened_noise(batch)
         return ops.stop_gradient(nem.screen(shift, nem.likelihood_gain(shift, batch.outputs, None, "softmax"), 1.0))
 
 
@@ -63,8 +77,8 @@ methods = {
     "the paper's NEM": paper.noise(),
     "NEM, exact gradient": paper.noise(gradient="exact"),
     "NEM, exact, slow annealing": paper.noise(gradient="exact", scale=0.5, annealing=1),
-    "balance 0.8, screened": {"build": lambda: paper.compiled(ScreenedBalance(paper.network(), scale=0, balance=0.8))},
-    "balance 0.9": {"scale": 0, "balance": 0.9},
+    "balance 0.8, screened": ScreenedBalanced.arm(paper.network),
+    "balance 0.9": Balanced.arm(paper.network),
 }
 options = {"validation_data": test_digits, "validation_freq": 15}
 home = sweep(paper.build, *digits.rows(0, 1000), methods, rates, seeds, tuning_seeds, **options)
@@ -85,8 +99,8 @@ report.say(seeds=seeds, home_gain=f"{gains['balance 0.9']:.0%}", screened_gain=f
 
 # %% [markdown]
 # Balancing gains {glue:text}`home_gain`. Screened by the hyperplane, it still gains {glue:text}`screened_gain`, but the
-# test only gets in its way, so the library applies the shift to every example. It is a change to the targets in NEM's
-# spirit, and not NEM noise in the sense of the theorem.
+# test only gets in its way. The shift is a change to the targets in NEM's spirit, and not NEM noise in the sense of the
+# theorem.
 #
 # ## Elsewhere
 #
@@ -111,24 +125,25 @@ def relu_cnn():
     return keras.Sequential([keras.Input((28, 28, 1)), *stack])
 
 
-def mlp(inputs, classes, activation):
-    return paper.compiled(networks.shallow((inputs,), classes, activation))
-
-
 concrete = classification(
     "concrete", lambda table: (table, table.iloc[:, -1].rank(method="first") * 4 // (len(table) + 1))
 )
 cars = classification("auto_mpg", lambda table: (table[[*table.columns.drop("origin"), "origin"]], table["origin"] - 1))
 problems = {
-    "sigmoid MLP, concrete strength quartile": (partial(mlp, 8, 4, "sigmoid"), *concrete),
-    "ReLU MLP, a car's origin": (partial(mlp, 7, 3, "relu"), *cars),
-    "ReLU CNN, other digits": (lambda: paper.compiled(relu_cnn()), digits.rows(1000, 2000), test_digits),
+    "sigmoid MLP, concrete strength quartile": (partial(networks.shallow, (8,), 4, "sigmoid"), *concrete),
+    "ReLU MLP, a car's origin": (partial(networks.shallow, (7,), 3, "relu"), *cars),
+    "ReLU CNN, other digits": (relu_cnn, digits.rows(1000, 2000), test_digits),
 }
 rivals = {name: methods[name] for name in ("no noise", "warm-up, 60 steps", "NEM, exact gradient", "balance 0.9")}
-away = {
-    name: sweep(build, *train, rivals, rates, seeds, tuning_seeds, validation_data=test, validation_freq=15)
-    for name, (build, train, test) in problems.items()
-}
+
+
+def try_on(network, train, test):
+    arms = rivals | {"balance 0.9": Balanced.arm(network)}
+    options = {"validation_data": test, "validation_freq": 15}
+    return sweep(lambda: paper.compiled(network()), *train, arms, rates, seeds, tuning_seeds, **options)
+
+
+away = {name: try_on(*problem) for name, problem in problems.items()}
 
 # %% tags=["hide-input", "remove-output"]
 figure, axes = report.panels(2, 2, height=5.2, sharex=True)
@@ -156,7 +171,7 @@ report.figure("balance_rates", figure)
 
 # %% tags=["hide-input"]
 away_gains = {name: report.gains(study.at(), "no noise") for name, study in away.items()}
-rows = {name: {method: f"{row[method]:.0%}" for method in list(rivals)[1:]} for name, row in away_gains.items()}
+rows = {name: {method: f"{row[method]:.1%}" for method in list(rivals)[1:]} for name, row in away_gains.items()}
 report.table(rows, "gain over the best noiseless rate")
 errors = {
     name: {method: f"{mean(curves(study.at(), method, 'val_error')[15]):.1%}" for method in ("no noise", "balance 0.9")}

@@ -155,11 +155,7 @@ report.table(rows, "test error, smooth")
 # %%
 build, parts = tasks["digits"]
 sgd = {"build": partial(build, optimizer="SGD"), "learning_rate": 100}
-methods = {
-    "no noise": {**sgd, "scale": 0},
-    "NEM": {**sgd, "scale": 1},
-    "balance 0.9": {**sgd, "scale": 0, "balance": 0.9},
-}
+methods = {"no noise": {**sgd, "scale": 0}, "NEM": {**sgd, "scale": 1}}
 both = tuned(methods, parts)
 
 # %% tags=["hide-input"]

@@ -124,14 +124,6 @@ def test_hidden_update(guard, strength):
     np.testing.assert_allclose(network.get_weights()[0], w - X.T @ error / len(X), atol=1e-5)
 
 
-def test_balance_cancels_a_share_of_the_weighted_mean_error():
-    weights, clean = np.linspace(0, 2, COUNT, dtype="float32"), special.softmax(LOGITS, 1) - ONE_HOT
-    found = errors(LOGITS, SPARSE, LABELS, layers.Softmax(), 1, weights, scale=0, balance=0.9)
-    np.testing.assert_allclose(found, (clean - 0.9 * np.average(clean, 0, weights)) * weights[:, None], atol=1e-5)
-    with pytest.raises(ValueError, match="`balance` needs"):
-        ncore.NEMModel(mlp(), balance=0.9).compile("sgd", "mse")
-
-
 @pytest.mark.parametrize("distribution", ["uniform", "gaussian"])
 def test_annealing_counts_steps(distribution):
     noises = raw_noise((200, 50), steps=5, scale=2, annealing=3, period=2, distribution=distribution)
@@ -188,7 +180,6 @@ def test_screened_noise_lies_on_its_side_for_any_outputs(outputs, head, side, ke
         ("hidden", None),
         ("seed", 1.5),
         ("guard", "no"),
-        ("balance", 1),
     ],
 )
 def test_bad_arguments_are_named(name, value):

@@ -92,7 +92,7 @@ def plan(arms: Mapping[Any, Mapping[str, Any]], build: Build, x: Any) -> dict[De
     templates = {one: _template(one, x) for one in {arm.get("build", build) for arm in arms.values()}}
     planned = {name: _read(name, arm, arm.get("build", build), templates) for name, arm in arms.items()}
     designs = [design for design, _ in reversed(planned.values())]
-    noisy = {design.build: design for design in designs if design.noise and not dict(design.noise)["balance"]}
+    noisy = {design.build: design for design in designs if design.noise}
     groups: dict[Design, dict[Any, Dials]] = {}
     for name, (design, dials) in planned.items():
         if design.noise is None:  # at scale 0, a noisy program trains without noise
@@ -119,7 +119,7 @@ def _read(name: Any, arm: Mapping[str, Any], build: Build, templates: dict[Build
     options = {key: getattr(model, key) for key in OPTIONS} if isinstance(model, NEMModel) else {}
     options |= {key: arm[key] for key in OPTIONS if key in arm}
     checked = NEMModel(network_of(model), seed=0, **(options or {"scale": 0}))
-    fixed = tuple((key, getattr(checked, key)) for key in ("distribution", "gradient", "hidden", "guard", "balance"))
+    fixed = tuple((key, getattr(checked, key)) for key in ("distribution", "gradient", "hidden", "guard"))
     rate = checks.non_negative("learning_rate", arm["learning_rate"]) if "learning_rate" in arm else -1
     dials = Dials(
         scale=np.float32(checked.scale),
@@ -129,4 +129,4 @@ def _read(name: Any, arm: Mapping[str, Any], build: Build, templates: dict[Build
         learning_rate=np.float32(rate),
         warmup_steps=np.float32(checks.integer("warmup_steps", arm.get("warmup_steps", 0), minimum=0)),
     )
-    return Design(build, fixed if checked.scale or checked.balance or isinstance(model, NEMModel) else None), dials
+    return Design(build, fixed if checked.scale or isinstance(model, NEMModel) else None), dials

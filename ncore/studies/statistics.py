@@ -24,7 +24,8 @@ class Estimate(NamedTuple):
         return Estimate(-self.value, -self.high, -self.low)
 
     def __format__(self, spec: str) -> str:
-        text = "n/a" if np.isnan(self.value) else f"{self.value:{spec}} [{self.low:{spec}}, {self.high:{spec}}]"
+        value, low, high = (format(number, f"z{spec}") for number in self)
+        text = "n/a" if np.isnan(self.value) else f"{value} [{low}, {high}]"
         return text.replace("-", "−").replace("e−0", "e-").replace("e−", "e-")
 
 

@@ -1,0 +1,32 @@
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+from support import numpy
+
+from ncore.papers import audhkhasi2016, deep, li2022, report
+
+
+def test_peaks_has_the_range_that_the_paper_reports():
+    assert np.ptp(li2022.peaks(16).y) == pytest.approx(13.4628, abs=1e-4)
+
+
+def test_a_stride_of_two_drops_every_second_row_and_column():
+    strided, full = (audhkhasi2016.network(pooling).layers[0] for pooling in ("drop", "mean"))
+    full.set_weights(strided.get_weights())
+    x = np.random.default_rng(0).random((2, 28, 28, 1), "float32")
+    np.testing.assert_allclose(numpy(strided(x)), numpy(full(x))[:, ::2, ::2], atol=1e-6)
+
+
+def test_the_straight_through_estimator():
+    x = keras.ops.array([-2.0, -0.5, 0.5, 2.0])
+    assert numpy(deep.straight_through(x)).tolist() == [0, 0, 1, 1]
+    assert numpy(keras.ops.grad(deep.straight_through)(x)).tolist() == [0, 0.5, 0.5, 0]
+
+
+def test_a_users_text_stays_text_in_a_table(monkeypatch):
+    shown = []
+    monkeypatch.setattr(report, "display", lambda bundle, raw: shown.append(bundle["text/html"]))
+    report.table(pd.DataFrame({"<i>": ["<script>"]}, index=["<img src=x> $a$"]), "<b>")
+    assert not any(tag in shown[0] for tag in ("<i>", "<script>", "<img", "<b>"))
+    assert "&lt;img src=x&gt; $a$" in shown[0] and "mathjax_ignore" in shown[0]
