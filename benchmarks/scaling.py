@@ -1,8 +1,8 @@
 """Time and peak memory at the usual size and at ten times that, each in a new process. Linux only."""
 
-import resource
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -40,5 +40,11 @@ def measure() -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["work", "seconds", "peak_gigabytes"])
 
 
+def peak_gigabytes() -> float:
+    """This process's own peak. `getrusage` would include the parent's."""
+    kibibytes = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    return int(kibibytes) * 1024 / 1e9
+
+
 if __name__ == "__main__":
-    print(seconds(CASES[sys.argv[1]]()), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
+    print(seconds(CASES[sys.argv[1]]()), peak_gigabytes())

@@ -77,7 +77,7 @@ def study(
             compiled(ncore.NEMModel(network(), **arm)).fit(*examples, 50, epochs, verbose=0)
 
     ours = seconds(lambda: ncore.compare(lambda: compiled(network()), *examples, arms, seeds, epochs, 50))
-    work = f"compare: {name}, {len(arms)} arms × {seeds} seeds"
+    work = f"compare: {name}, {len(arms)} arms × {seeds} seed{'s' * (seeds > 1)}"
     return Row(work, LOOP, seconds(loop) * len(arms) * seeds / timed, ours, target)
 
 

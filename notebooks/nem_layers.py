@@ -29,11 +29,11 @@ def show(study, title):
     """Tabulate the gains over no noise at the highest rate, and with each method at its best."""
     high, tuned = (report.gains(runs, "no noise") for runs in (study.at(max(rates)), study.at()))
     rows = {
-        name: {"both at the highest rate": f"{high[name]:.0%}", "both at their best": f"{tuned[name]:.0%}"}
+        name: {"both at the highest rate": f"{high[name]:.1%}", "both at their best": f"{tuned[name]:.1%}"}
         for name in list(study.rates)[1:]
     }
     report.table(rows, title)
-    return {name: f"{gain:.0%}" for name, gain in tuned.items()}
+    return {name: f"{gain:.1%}" for name, gain in tuned.items()}
 
 
 # %% [markdown]

@@ -164,7 +164,7 @@ retuned = report.gains(cures.runs[cures.runs["method"] == "no noise"], ("no nois
 report.say(
     retuned=f"{retuned['no noise', cures.rates['no noise']]:.0%}", tuned_nem=f"{tuned['NEM, exact gradient']:.0%}"
 )
-report.say(centred=f"{tuned['centred activations']:.0%}", default_gain=f"{at_one['NEM, library defaults']:.0%}")
+report.say(centred=f"{at_one['centred activations']:.0%}", default_gain=f"{at_one['NEM, library defaults']:.0%}")
 
 # %% [markdown]
 # Merely lowering the rate gains {glue:text}`retuned`, more than NEM does at rate 1. Once both are tuned, NEM's gain is

@@ -168,7 +168,7 @@ rows = {
     for name in methods
 }
 report.table(rows)
-report.say(both_gain=f"{gains['NEM']:.0%}")
+report.say(both_gain=f"{gains['NEM']:.1%}")
 
 # %% [markdown]
 # The two work together, and NEM's gain in training loss is {glue:text}`both_gain`. FINDINGS
