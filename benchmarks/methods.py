@@ -18,7 +18,7 @@ MAPS = (100, 28, 28, 20)
 
 def rows() -> Iterator[Row]:
     yield nem_fit("the paper's CNN, 15 epochs", partial(paper.network, "mean"), 1000, 15, rounds=15)
-    yield nem_fit("a deeper CNN, 2 epochs", partial(deep.build, "relu", 0.01, 1), 30_000, 2, rounds=3)
+    yield nem_fit("a deeper CNN, 2 epochs", partial(deep.build, "relu", 0.01, 1), 30_000, 2, rounds=11)
     yield threshold_layer()
     yield deployed("1,000×10", (1000, 10), 10_000, calls=20, target=300)
     for samples in (1, 10):
