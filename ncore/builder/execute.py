@@ -30,6 +30,9 @@ def environment(source: Path, workers: int = 1, scheduler: str | None = None) ->
         "NCORE_WORKERS": str(workers),
         "PYTHONHASHSEED": "0",
         "TF_CPP_MIN_LOG_LEVEL": "3",
+        "TF_ENABLE_ONEDNN_OPTS": "1",  # off by default without AVX-512, where it still makes convolutions faster
+        # Notebooks share the cores. Rounding depends on this count, so it must not vary with how many are stale.
+        "TF_NUM_INTRAOP_THREADS": str(max(1, machine.cores() // 2)),
         "TQDM_DISABLE": "1",
     }
     return {**os.environ, **settings, **({"DASK_SCHEDULER_ADDRESS": scheduler} if scheduler else {})}
