@@ -169,7 +169,7 @@ report.say(
 
 # %% [markdown]
 # Together, the two changes bring the $T$ needed from {glue:text}`first_count` to {glue:text}`best_count`. The error at
-# $T = 30$ is {glue:text}`best_error`.
+# $T = 30$ is {glue:text}`best_error`. In the full run that meets the target, and neither change does alone.
 #
 # ## On peaks and real data
 #
@@ -203,7 +203,9 @@ for name in data_sets:
 report.table(rows, "test error")
 
 # %% [markdown]
-# FINDINGS
+# On the real data, 30 stratified comparators are as good as the smooth network, so training for $T$ has nothing left to
+# gain. On `peaks` the two changes cut the error about thirtyfold, but it stays well above the smooth network's: that
+# surface needs large output weights, and so more than 30 comparators.
 #
 # ## What it asks of hardware
 #

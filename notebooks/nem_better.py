@@ -163,7 +163,7 @@ report.figure("balance_rates", figure)
 # %% [markdown]
 # ```{glue:figure} balance_rates
 # :name: balance-rates
-# :alt: Four panels of mean cross entropy against learning rate. Balancing stays low at rates where the others fail.
+# :alt: Mean cross entropy against learning rate. Balancing is best on the sigmoid networks, but not the ReLU ones.
 #
 # Each method at each rate, with 95% bands from {glue:text}`seeds` seeds. Points that would be off the top, or that
 # diverged, are left out.
@@ -188,4 +188,11 @@ report.say(
 # %% [markdown]
 # ## What we found
 #
-# FINDINGS {glue:text}`concrete_gain` {glue:text}`cars_gain` {glue:text}`cnn_gain`
+# **The bar is not met.** On the other sigmoid network, balancing gains {glue:text}`concrete_gain`, just short of 20%.
+# On the two ReLU networks it does harm: its gain is {glue:text}`cars_gain` on the cars and {glue:text}`cnn_gain` on the
+# digits.
+#
+# That fits the account above. The shift cures one fault, a large offset shared by the hidden activations. Where that is
+# not what limits the rate, it only slows the learning of the class frequencies. [Centring the activations](nem_why.py)
+# cures the same fault more simply, so the library does not ship this variant. To try it, copy `Balanced` from this
+# page.

@@ -80,7 +80,10 @@ report.say(
 # Gains are in mean training loss over 15 epochs, with 95% intervals from {glue:text}`seeds` paired seeds. The rates
 # tried are {glue:text}`rates`.
 #
-# FINDINGS
+# Only the first, convolutional layer profits. With tuned rates, noise on the outputs alone gains
+# {glue:text}`output_only`, and adding the first layer makes that {glue:text}`first`. In the dense layers noise does
+# harm: the gain is {glue:text}`second` for the second and {glue:text}`third` for the third. This is one network, so
+# test your own before you name a layer in `hidden`.
 #
 # ## Logistic outputs
 #
@@ -138,6 +141,7 @@ report.say(regression_gain=show(regression_study, "gain in squared error")["NEM"
 # ## What we found
 #
 # Against a tuned rate, NEM's gain is {glue:text}`logistic_gain` with logistic outputs and {glue:text}`regression_gain`
-# in regression. FINDINGS
+# in regression ("n/a" marks a rate at which training diverged). The test does sort the noise, since what it rejects is
+# the worst of the three kinds. But what it keeps is hardly better than no noise.
 #
-# With the library's guard, all three forms are safe on large data; [](performance.py) has the check.
+# With the library's guard, all three forms are [safe on large data](#safe-defaults).

@@ -52,7 +52,7 @@ report.figure("gain_by_size", figure)
 # %% [markdown]
 # ```{glue:figure} gain_by_size
 # :name: gain-by-size
-# :alt: Bars of NEM's gain for each training set size, with error bars.
+# :alt: Bars of NEM's gain by training set size. It is positive for small sets and negative for the largest.
 #
 # The paper's Fig. 8, with 95% intervals from {glue:text}`seeds` paired seeds.
 # ```
@@ -116,7 +116,7 @@ report.figure("images_saved", figure)
 # %% [markdown]
 # ```{glue:figure} images_saved
 # :name: images-saved
-# :alt: Test error against sample size. The NEM curve lies below the noiseless one, most of all for small samples.
+# :alt: Test error against sample size. The NEM curve lies below the noiseless one.
 #
 # The paper's Fig. 9, after 15 epochs, with 95% bands from {glue:text}`seeds` paired seeds.
 # ```
@@ -135,7 +135,12 @@ claims.effect(
 # %% [markdown]
 # ## What we found
 #
-# FINDINGS
+# The gain does fall as the training set grows, though not steadily, and by 5,000 images it has turned into a loss. That
+# is the start of [the failure on large data](#large-data).
+#
+# NEM saves images at both sizes, but the paper's trend is reversed: our saving is smaller than theirs at 1,000, and
+# larger at 2,000. Trust the second figure least. Both curves are nearly flat there, so a few stalled runs move the
+# horizontal distance a long way.
 #
 # One caution about reading this as a saving of *data*. Every run lasts 15 epochs, so a smaller sample also takes fewer
 # steps, and these networks are short of steps more than of images. The curves measure how fast training gets going.

@@ -114,7 +114,9 @@ report.say(
 # ```
 #
 # At $c = 1$ with the exact gradient, the noise gives {glue:text}`with_noise` and its mean alone {glue:text}`with_mean`.
-# FINDINGS
+# The two curves agree along the whole inverted U, so **the randomness adds nothing that we can measure**. The gain
+# turns to harm between $c = 3$ and 4, a little short of the prediction. Algorithm 1 follows a different gradient, which
+# the formula does not cover, and turns sooner.
 #
 # ## Other cures
 #
@@ -168,8 +170,12 @@ report.say(centred=f"{at_one['centred activations']:.0%}", default_gain=f"{at_on
 
 # %% [markdown]
 # Merely lowering the rate gains {glue:text}`retuned`, more than NEM does at rate 1. Once both are tuned, NEM's gain is
-# {glue:text}`tuned_nem`. Centring the activations gains {glue:text}`centred`, and it points to the cause: the logistic
-# outputs all sit near one half, and that shared offset makes one direction of the loss far steeper than the rest.
+# {glue:text}`tuned_nem`, about that of negative label smoothing, which also rewards confidence.
+#
+# At rate 1, centring the activations gains {glue:text}`centred`, and that points to the cause: the logistic outputs all
+# sit near one half, and their shared offset makes one direction of the loss far steeper than the rest. (Tuning pushes
+# the centred network to the edge of stability, and some of the final seeds fall over it. That explains its wide
+# interval.)
 #
 # ## Where the gain lives
 
@@ -240,8 +246,8 @@ report.say(large_epochs=large_epochs)
 
 # %% [markdown]
 # So `NEMModel` counts steps, and by default also *guards* the noise: it stops once the network does clearly better than
-# guessing. In the paper's own set-up the defaults still gain {glue:text}`default_gain`. [](performance.py) checks them
-# on a wider panel.
+# guessing. In the paper's own set-up the defaults still gain {glue:text}`default_gain`. We also check them on [a wider
+# panel](#safe-defaults).
 #
 # ## Advice
 #

@@ -106,7 +106,8 @@ report.say(seeds=seeds, epochs=epochs)
 # These are squared errors for concrete and error rates for digits, after {glue:text}`epochs` epochs, over
 # {glue:text}`seeds` seeds.
 #
-# FINDINGS
+# **The family hardly matters.** The smooth networks cannot be told apart. Deployed on concrete, logistic noise is a
+# little ahead and uniform a little behind. Choose whichever noise your hardware makes most cheaply.
 #
 # ## Noisy targets and wrong labels
 #
@@ -145,7 +146,8 @@ for task, (build, (fitted, validation, test)) in tasks.items():
 report.table(rows, "test error, smooth")
 
 # %% [markdown]
-# FINDINGS
+# **Thresholds give no protection.** They suffer from bad targets about as much as ReLU does, and the plain sigmoid
+# copes best. Training on sampled comparators helps a little with wrong labels, and hurts in regression.
 #
 # ## Both methods in one model
 #
@@ -171,4 +173,5 @@ report.table(rows)
 report.say(both_gain=f"{gains['NEM']:.1%}")
 
 # %% [markdown]
-# The two work together, and NEM's gain in training loss is {glue:text}`both_gain`. FINDINGS
+# The two run together without trouble, but with tuned rates NEM's gain in training loss is only {glue:text}`both_gain`,
+# [as for other networks](nem_why.py).

@@ -42,7 +42,7 @@ claims = Claims("li2022")
 # Each optimiser gets as many candidates as the other. We train each for {glue:text}`tuning_epochs` epochs on seven
 # eighths of the training part from the training file, and score it, deployed, on the other eighth. Two starts compete:
 # the wide one of the earlier experiments ($\sigma = 1$, $\theta = 0$), and a sharp one ($\sigma = 0.3$, $\theta = 0.6$)
-# in which a blank patch leaves a neuron off.
+# in which a blank patch leaves a neuron off. The candidates come from earlier trials on the same validation images.
 
 # %%
 STARTS = {"wide": (1.0, 0.0), "sharp": (0.3, 0.6)}
@@ -139,7 +139,12 @@ report.say(
 # After Adam, the deployed network scores {glue:text}`on_training_file` on images from the training file and
 # {glue:text}`on_test_file` on the test file.
 #
-# FINDINGS
+# So the paper's 98.41% is reproduced on the test file, and not on the training file. The two runs differ only in their
+# images, and that moves the score by more than the choice of optimiser does. The paper's figure is plausible for
+# MNIST's test file, but we cannot tell that it used that file.
+#
+# The sharp start is better than the wide one for both optimisers. Adam learns slightly faster, as the paper says, but
+# once both are tuned its lead in test accuracy is gone.
 #
 # The intervals cover the seeds only. Each figure rests on {glue:text}`held_out` test images, so another draw of images
 # would move it by a few tenths of a point.

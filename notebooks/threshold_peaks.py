@@ -35,7 +35,7 @@ claims = Claims("li2022")
 # ## Tuning
 #
 # Both optimisers get the same candidates, each with a rate that decays along a cosine. They are scored on a 23×23
-# validation grid, from seeds of their own.
+# validation grid, from seeds of their own. The ranges come from earlier trials on that grid.
 
 # %%
 examples, validation, test = paper.peaks(16), paper.peaks(23), paper.peaks(32)
@@ -121,4 +121,9 @@ claims.effect("Fig. 6", "Adam's test error is below SGD's, both tuned", "peaks",
 # %% [markdown]
 # With the settings carried over, Adam's test error is {glue:text}`carried`. Tuning brings it to {glue:text}`tuned`.
 #
-# FINDINGS
+# So the paper's errors for Adam are within reach, and the settings that it leaves out are what decide them. The winner
+# starts its weights and thresholds over a wide range, which spreads the neurons across the whole square. Our largest
+# relative error stays a little above theirs.
+#
+# Adam beats SGD, as claimed. But SGD gains from tuning too: the paper's figure for it is close to our untuned one, and
+# about ten times our tuned one.

@@ -41,7 +41,10 @@ def _offer_download(app: Sphinx, page: str, template: str, context: dict[str, An
 def _announce(app: Sphinx, page: str, template: str, context: dict[str, Any], document: object) -> None:
     build, notices = facts(app.srcdir), []
     if build["profile"] == "quick":
-        notices.append("<strong>Quick build:</strong> few seeds and short runs, so the numbers are only a sketch.")
+        notices.append(
+            "<strong>Quick build:</strong> few seeds and short runs, so the numbers are only a sketch."
+            " The text's conclusions come from the full run."
+        )
     if build["overrides"]:
         notices.append(f"<strong>Changed parameters:</strong> {escape(', '.join(build['overrides']))}.")
     if build["preview"]:
