@@ -114,6 +114,8 @@ report.say(
 
 # %% [markdown]
 # Adam has the lower training error on {glue:text}`training_wins` of the nine sets, by {glue:text}`training_gain` on
-# average. It has the lower test error on {glue:text}`test_wins`, and the average is {glue:text}`test_gain`.
+# average. It has the lower test error on {glue:text}`test_wins`, and its average gain is {glue:text}`test_gain`.
 #
-# FINDINGS Linear regression beats the Adam-trained threshold network on the test part of {glue:text}`linear_wins` sets.
+# So the claim holds for training error, and not for test error. Adam fits the small sets faster, and with no early
+# stopping it overfits them. Nor do thresholds beat the references. The sigmoid network usually has the lower test
+# error, and linear regression beats the Adam-trained threshold network on {glue:text}`linear_wins` of the nine sets.

@@ -27,6 +27,7 @@ import ncore
 from ncore.papers import li2022 as paper
 from ncore.papers import report
 from ncore.papers.claims import Claims
+from ncore.sizing import MOST_SAMPLES
 from ncore.studies.plots import band
 from ncore.studies.statistics import Estimate, bootstrap, median
 from ncore.studies.tuning import train
@@ -254,17 +255,20 @@ report.figure("error_by_count", figure)
 # ```
 
 # %% tags=["hide-input"]
-needed = median([ncore.fewest_samples(model, *test, error=4e-4) for model in models["Adam", 40]])
+able = [model for model in models["Adam", 40] if paper.squared_error(model, test) < 3.9e-4]
+never = [MOST_SAMPLES] * (seeds - len(able))  # ranked last, so that they still count toward the median
+needed = median([ncore.fewest_samples(model, *test, error=4e-4) for model in able] + never)
 lower = bootstrap(drop, by_count["Adam"][:, 7], by_count["SGD"][:, 7])
 claims.effect("Fig. 5", "At T = 3,000, Adam's test error is below SGD's", "error-by-count", lower)
 claims.unchecked(
     "Fig. 5", "The T that Adam needs for an error of 4e-4 (we fit a stand-in)", "error-by-count", needed, 3000
 )
-report.say(needed=f"{needed:,.0f}")
+report.say(needed=f"{needed:,.0f}".replace(f"{MOST_SAMPLES:,}", "never"), never=len(never))
 
 # %% [markdown]
 # ## What we found
 #
-# The error falls as $1/T$ until it meets that of the smooth network. Adam's networks reach $4 \times 10^{-4}$ at $T$ =
-# {glue:text}`needed`, of the same order as the paper's 3,000. SGD's never do, because their smooth error is already
-# higher. Thousands of comparators a neuron is a steep price, and [](comparators.py) brings it down.
+# The error falls as $1/T$ until it meets that of the smooth network. Adam's median network reaches $4 \times 10^{-4}$
+# at $T$ = {glue:text}`needed`, of the same order as the paper's 3,000. For {glue:text}`never` of the {glue:text}`seeds`
+# seeds no $T$ is enough, because the smooth error is already higher, and the same holds for SGD's median network.
+# Thousands of comparators a neuron is a steep price, and [](comparators.py) brings it down.
