@@ -43,6 +43,8 @@ sphinx:
     myst_heading_anchors: 3
     autodoc_member_order: bysource
     autodoc_typehints: description
+    autodoc_typehints_description_target: documented
+    default_role: literal
     autodoc_inherit_docstrings: false
     bibtex_reference_style: author_year
     copybutton_exclude: .linenos, .gp, .go

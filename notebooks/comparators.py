@@ -23,6 +23,7 @@ import ncore
 from ncore.data.splits import regression_split
 from ncore.papers import li2022 as paper
 from ncore.papers import report
+from ncore.sizing import MOST_SAMPLES
 from ncore.studies.plots import band
 from ncore.studies.statistics import median
 from ncore.studies.tuning import scores, train
@@ -31,7 +32,9 @@ examples, validation, test = paper.wave(40), paper.wave(333), paper.wave(1000)
 
 
 def deployed_error(model, samples, sampling, examples=test):
-    return paper.squared_error(ncore.deploy(model, samples, sampling, seed=0), examples, trials=20)
+    return paper.squared_error(
+        ncore.deploy(model, samples, sampling, seed=0), examples, trials=20
+    )
 
 
 # %% [markdown]
@@ -61,18 +64,26 @@ def deployed_error(model, samples, sampling, examples=test):
 
 # %%
 SAMPLINGS, COUNTS = ("independent", "stratified"), [1, 3, 10, 30, 100, 300, 1000]
-recipe = train({"paper": partial(paper.regressor, 1, 10)}, *examples, seeds, epochs=1600, batch_size=40)[1]["paper"]
+recipe = train(
+    {"paper": partial(paper.regressor, 1, 10)}, *examples, seeds, epochs=1600, batch_size=40
+)[1]["paper"]
 
 model = recipe[0]
 smooth = test._replace(y=paper.predictions(model, test.x))
-predicted = {how: [ncore.added_error(model, test.x, count, how) for count in COUNTS] for how in SAMPLINGS}
-simulated = {how: [deployed_error(model, count, how, smooth) for count in COUNTS] for how in SAMPLINGS}
+predicted = {
+    how: [ncore.added_error(model, test.x, count, how) for count in COUNTS] for how in SAMPLINGS
+}
+simulated = {
+    how: [deployed_error(model, count, how, smooth) for count in COUNTS] for how in SAMPLINGS
+}
 
 # %% tags=["hide-input", "remove-output"]
 figure, ax = report.panels()
 for how, colour, marker in zip(SAMPLINGS, (report.GREY, report.BLUE), "os", strict=True):
     ax.loglog(COUNTS, predicted[how], color=colour, label=f"{how}, predicted")
-    ax.scatter(COUNTS, simulated[how], color=colour, marker=marker, s=30, label=f"{how}, simulated")
+    ax.scatter(
+        COUNTS, simulated[how], color=colour, marker=marker, s=30, label=f"{how}, simulated"
+    )
 ax.set(xlabel="comparators a neuron, T", ylabel="added squared error")
 ax.legend()
 report.figure("added_error", figure)
@@ -104,10 +115,15 @@ report.say(worst=f"{worst:.1%}", seeds=seeds, epochs=f"{epochs:,}")
 # %%
 def tuned_for(sampling, samples=None):
     threshold = {"samples": samples, "sampling": sampling}
-    builds = {rate: partial(paper.regressor, 1, 10, "Adam", rate, epochs, **threshold) for rate in rates}
+    builds = {
+        rate: partial(paper.regressor, 1, 10, "Adam", rate, epochs, **threshold)
+        for rate in rates
+    }
     score = partial(deployed_error, samples=30, sampling=sampling, examples=validation)
     rate = (
-        scores(builds, *examples, score, tuning_seeds, epochs=epochs, batch_size=40).idxmin() if rates[1:] else rates[0]
+        scores(builds, *examples, score, tuning_seeds, epochs=epochs, batch_size=40).idxmin()
+        if rates[1:]
+        else rates[0]
     )
     return train({rate: builds[rate]}, *examples, seeds, epochs=epochs, batch_size=40)[1][rate]
 
@@ -120,14 +136,18 @@ recipes = {
     "trained for T = 30, stratified": (tuned_for("stratified", samples=30), "stratified"),
 }
 errors = {
-    name: np.array([[deployed_error(model, count, how) for count in COUNTS] for model in models])
+    name: np.array(
+        [[deployed_error(model, count, how) for count in COUNTS] for model in models]
+    )
     for name, (models, how) in recipes.items()
 }
 
 # %% tags=["hide-input", "remove-output"]
 figure, ax = report.panels(height=3.6)
 for (name, table), colour in zip(
-    errors.items(), (report.GREY, report.ORANGE, report.SKY, report.GREEN, report.BLUE), strict=True
+    errors.items(),
+    (report.GREY, report.ORANGE, report.SKY, report.GREEN, report.BLUE),
+    strict=True,
 ):
     band(ax, COUNTS, median(table), color=colour, marker="o", label=name)
 ax.scatter(30, 4e-4, color=report.RED, marker="x", s=50, zorder=4, label="the target")
@@ -145,17 +165,17 @@ report.figure("fewer_comparators", figure)
 
 
 # %% tags=["hide-input"]
-def needed(model, sampling):
-    reachable = paper.squared_error(model, test) < 3.9e-4
-    return ncore.fewest_samples(model, *test, error=4e-4, sampling=sampling) if reachable else 2**20
+def needed(models, sampling):
+    able = [model for model in models if paper.squared_error(model, test) < 3.9e-4]
+    counts = [ncore.fewest_samples(one, *test, error=4e-4, sampling=sampling) for one in able]
+    never = [MOST_SAMPLES] * (seeds - len(able))  # ranked last
+    return f"{median(counts + never):,.0f}".replace(f"{MOST_SAMPLES:,}", "never")
 
 
 rows = {
     name: {
         "test error at T = 30": f"{median(errors[name][:, COUNTS.index(30)]):.1e}",
-        "smallest T for 4e-4": f"{median([needed(model, how) for model in models]):,.0f}".replace(
-            f"{2**20:,}", "never"
-        ),
+        "smallest T for 4e-4": needed(models, how),
     }
     for name, (models, how) in recipes.items()
 }
@@ -180,26 +200,40 @@ report.say(
 # %% tags=["hide-input"]
 def compare_on(parts, neurons, epochs, **start):
     steps = epochs * -(-len(parts[0][0].x) // 32)
-    build = partial(paper.regressor, parts[0][0].x.shape[1], neurons, "Adam", paper.RATE, steps, **start)
+    build = partial(
+        paper.regressor, parts[0][0].x.shape[1], neurons, "Adam", paper.RATE, steps, **start
+    )
     builds = {"smooth": build, "for T": partial(build, samples=30, sampling="stratified")}
-    _, models = train(builds, lambda seed: (*parts[seed][0], None), None, seeds, epochs=epochs, batch_size=32)
+    _, models = train(
+        builds, lambda seed: (*parts[seed][0], None), None, seeds, epochs=epochs, batch_size=32
+    )
 
     def column(arm, error):
-        return (
-            f"{median([error(model, examples=held) for model, (_, held) in zip(models[arm], parts, strict=True)]):.3g}"
-        )
+        pairs = zip(models[arm], parts, strict=True)
+        return f"{median([error(model, examples=held) for model, (_, held) in pairs]):.3g}"
 
     return {
         "smooth": column("smooth", paper.squared_error),
-        **{how: column("smooth", partial(deployed_error, samples=30, sampling=how)) for how in SAMPLINGS},
-        "stratified, trained for T": column("for T", partial(deployed_error, samples=30, sampling="stratified")),
+        **{
+            how: column("smooth", partial(deployed_error, samples=30, sampling=how))
+            for how in SAMPLINGS
+        },
+        "stratified, trained for T": column(
+            "for T", partial(deployed_error, samples=30, sampling="stratified")
+        ),
     }
 
 
 wide_start = {"spread": 4.0, "sigma_initializer": keras.initializers.Constant(2.0)}
-rows = {"peaks": compare_on([(paper.peaks(16), paper.peaks(32))] * seeds, 50, peaks_epochs, **wide_start)}
+rows = {
+    "peaks": compare_on(
+        [(paper.peaks(16), paper.peaks(32))] * seeds, 50, peaks_epochs, **wide_start
+    )
+}
 for name in data_sets:
-    rows[name] = compare_on([regression_split(name, seed) for seed in range(seeds)], 20, table_epochs)
+    rows[name] = compare_on(
+        [regression_split(name, seed) for seed in range(seeds)], 20, table_epochs
+    )
 report.table(rows, "test error")
 
 # %% [markdown]
@@ -212,10 +246,15 @@ report.table(rows, "test error")
 # `ncore.cost` counts the parts of a deployed model. For the ten neurons above:
 
 # %% tags=["hide-input"]
-designs = {"the paper's, T = 3,000": (3000, "independent"), "stratified, T = 30": (30, "stratified")}
+designs = {
+    "the paper's, T = 3,000": (3000, "independent"),
+    "stratified, T = 30": (30, "stratified"),
+}
 report.table(
     {
-        name: ncore.cost(ncore.deploy(model, *design)).iloc[0].rename(lambda column: column.replace("_", " "))
+        name: ncore.cost(ncore.deploy(model, *design))
+        .iloc[0]
+        .rename(lambda column: column.replace("_", " "))
         for name, design in designs.items()
     }
 )

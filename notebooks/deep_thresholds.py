@@ -42,7 +42,12 @@ from ncore.studies.tuning import train, tuning_seeds
 
 # %%
 digits, test = data.mnist("train", images), data.mnist("test", min(images, 10_000))
-sampled = {"samples": 1, "sigma": 0.3, "last_sigma": 0.3, "theta_initializer": keras.initializers.Constant(0.5)}
+sampled = {
+    "samples": 1,
+    "sigma": 0.3,
+    "last_sigma": 0.3,
+    "theta_initializer": keras.initializers.Constant(0.5),
+}
 methods = {
     "ReLU": partial(deep.build, "relu"),
     "straight-through": partial(deep.build, "straight-through"),
@@ -60,7 +65,9 @@ def accuracies(name, rate, fitted, held, seeds):
     if name in ("ReLU", "straight-through"):
         return {"as trained": np.array([paper.accuracy(model, held) for model in models])}
     return {
-        way: np.array([paper.accuracy(ncore.deploy(model, 1, how, seed=0), held) for model in models])
+        way: np.array(
+            [paper.accuracy(ncore.deploy(model, 1, how, seed=0), held) for model in models]
+        )
         for way, how in NOISE.items()
     }
 
@@ -68,9 +75,14 @@ def accuracies(name, rate, fitted, held, seeds):
 cut, chosen, results = images * 5 // 6, {}, {}
 for name in methods:
     trials = {
-        rate: accuracies(name, rate, digits.rows(0, cut), digits.rows(cut, images), tuning_seeds(1)) for rate in rates
+        rate: accuracies(
+            name, rate, digits.rows(0, cut), digits.rows(cut, images), tuning_seeds(1)
+        )
+        for rate in rates
     }
-    validation = {(rate, way): score[0] for rate, ways in trials.items() for way, score in ways.items()}
+    validation = {
+        (rate, way): score[0] for rate, ways in trials.items() for way, score in ways.items()
+    }
     chosen[name] = max(validation, key=validation.get)
     results[name] = accuracies(name, chosen[name][0], digits, test, seeds)
 
@@ -103,7 +115,12 @@ report.figure("one_comparator", figure)
 # %% tags=["hide-input"]
 rows = {
     name: {"rate": f"{rate:g}", "chosen": way, "test accuracy": f"{mean(final[name]):.2%}"}
-    | {"the other way": next((f"{mean(values):.2%}" for other, values in results[name].items() if other != way), "")}
+    | {
+        "the other way": next(
+            (f"{mean(values):.2%}" for other, values in results[name].items() if other != way),
+            "",
+        )
+    }
     for name, (rate, way) in chosen.items()
 }
 report.table(rows)
@@ -115,7 +132,9 @@ report.say(
     our_gap=f"{gaps['sampled comparators']:.2f}",
 )
 lead = bootstrap(
-    lambda ours, usual: 100 * np.mean(ours - usual), final["sampled comparators"], final["straight-through"]
+    lambda ours, usual: 100 * np.mean(ours - usual),
+    final["sampled comparators"],
+    final["straight-through"],
 )
 report.say(recipe_gap=f"{gaps[list(methods)[2]]:.2f}", lead=f"{lead:.2f}")
 

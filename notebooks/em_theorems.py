@@ -34,12 +34,21 @@ claims = Claims("audhkhasi2016")
 rng = np.random.default_rng(0)
 digit = data.mnist(count=8).x[7, :, :, 0]
 masks = rng.normal(size=(3, 3, 3))
-maps = expit(np.einsum("hwij,mij->mhw", np.lib.stride_tricks.sliding_window_view(digit, (3, 3)), masks))
-stages = {"image X": [digit], "masks W": masks, "logistic maps Z": maps, "down-sampled": maps[:, ::2, ::2]}
+maps = expit(
+    np.einsum("hwij,mij->mhw", np.lib.stride_tricks.sliding_window_view(digit, (3, 3)), masks)
+)
+stages = {
+    "image X": [digit],
+    "masks W": masks,
+    "logistic maps Z": maps,
+    "down-sampled": maps[:, ::2, ::2],
+}
 
 
 def arrow(ax, start, end, colour=report.GREY):
-    ax.annotate("", end, start, arrowprops={"arrowstyle": "-|>", "color": colour, "linewidth": 1.2})
+    ax.annotate(
+        "", end, start, arrowprops={"arrowstyle": "-|>", "color": colour, "linewidth": 1.2}
+    )
 
 
 figure, ax = report.panels(height=2.7)
@@ -86,7 +95,14 @@ figure, ax = report.panels(height=2.3)
 boxes = ["image x", "hidden h\n(latent)", "outputs a", "target y"]
 for x, text in zip(range(0, 12, 3), boxes, strict=True):
     ax.add_patch(
-        FancyBboxPatch((x - 0.75, -0.3), 1.5, 0.6, "round,pad=0.1", facecolor="#f2f4f6", edgecolor=report.GREY)
+        FancyBboxPatch(
+            (x - 0.75, -0.3),
+            1.5,
+            0.6,
+            "round,pad=0.1",
+            facecolor="#f2f4f6",
+            edgecolor=report.GREY,
+        )
     )
     ax.text(x, 0, text, ha="center", va="center")
 for x, weights in ((0, "W"), (3, "U")):
@@ -95,7 +111,9 @@ for x, weights in ((0, "W"), (3, "U")):
     ax.text(x + 1.5, 0, weights, ha="center", va="center")
 arrow(ax, (8.1, -0.2), (6.9, -0.2), report.RED)
 ax.text(7.5, 0, "y − a", ha="center", va="center")
-ax.text(4.5, 0.7, "forward pass = E-step: infer the hidden neurons", ha="center", color=report.BLUE)
+ax.text(
+    4.5, 0.7, "forward pass = E-step: infer the hidden neurons", ha="center", color=report.BLUE
+)
 ax.text(4.5, -0.8, "backward pass = M-step: move W and U uphill", ha="center", color=report.RED)
 ax.set(xlim=(-1, 10), ylim=(-1, 1))
 ax.axis("off")
@@ -119,14 +137,20 @@ states = np.array(list(itertools.product([0, 1], repeat=4)))
 def log_joint(weights, x, label):
     """ln p(y, h | x) for each of the 16 hidden states."""
     w, u = weights.reshape(2, 4, 3)
-    return np.log(expit((2 * states - 1) * (w @ x))).sum(axis=1) + log_softmax(states @ u, axis=1)[:, label]
+    return (
+        np.log(expit((2 * states - 1) * (w @ x))).sum(axis=1)
+        + log_softmax(states @ u, axis=1)[:, label]
+    )
 
 
 def gradient_gap(seed):
     rng = np.random.default_rng(seed)
     weights, x, label = rng.normal(size=24), rng.normal(size=3), rng.integers(3)
     posterior = softmax(log_joint(weights, x, label))  # the E-step
-    up, down = (np.array([log_joint(weights + step, x, label) for step in size * np.eye(24)]) for size in (1e-5, -1e-5))
+    up, down = (
+        np.array([log_joint(weights + step, x, label) for step in size * np.eye(24)])
+        for size in (1e-5, -1e-5)
+    )
     of_q = (up - down) @ posterior / 2e-5
     of_likelihood = (logsumexp(up, axis=1) - logsumexp(down, axis=1)) / 2e-5
     return np.abs(of_q - of_likelihood).max()
@@ -138,7 +162,7 @@ gap = max(map(gradient_gap, range(seeds)))
 report.say(gap=f"{gap:.0e}", seeds=seeds)
 claims.error(
     "Theorem 1",
-    "The gradients of Q and of the log-likelihood agree to 1e-6",
+    "The gradients of Q and of the log-likelihood agree (the tolerance is ours)",
     "bp-as-em",
     Estimate(gap, np.nan, np.nan),
     1e-6,
@@ -165,7 +189,9 @@ claims.error(
 # iteration $k$. Harmful noise moves a point away from every mean.
 
 # %%
-points = np.array([np.random.default_rng(seed).normal(np.repeat([-2, 2], 100), 2) for seed in range(seeds)])[..., None]
+points = np.array(
+    [np.random.default_rng(seed).normal(np.repeat([-2, 2], 100), 2) for seed in range(seeds)]
+)[..., None]
 ITERATIONS = 30
 
 
@@ -179,7 +205,9 @@ def fit_mixture(side, iterations=ITERATIONS):
     for k in range(1, iterations + 1):
         posterior = softmax(log_parts(points, *mixture), axis=2)  # E-step
         n = rng.normal(0, 2 / k**2, points.shape)
-        noisy = points + n * (side * (2 * n * (mixture[1] - points) - n**2) > 0).all(axis=2, keepdims=True)
+        noisy = points + n * (side * (2 * n * (mixture[1] - points) - n**2) > 0).all(
+            axis=2, keepdims=True
+        )
         before, mass = mixture, posterior.sum(axis=1, keepdims=True)
         centre = (posterior * noisy).sum(axis=1, keepdims=True) / mass  # M-step
         spread = np.sqrt((posterior * (noisy - centre) ** 2).sum(axis=1, keepdims=True) / mass)
@@ -193,11 +221,20 @@ final_posterior = softmax(log_parts(points, *final), axis=2)
 best = logsumexp(log_parts(points, *final), axis=2).mean(axis=1)
 figure, (left, right) = report.panels(2)
 q_gain, shortfall = {}, {}
-for name, side, colour in (("no noise", 0, report.GREY), ("helpful", 1, report.BLUE), ("harmful", -1, report.RED)):
+for name, side, colour in (
+    ("no noise", 0, report.GREY),
+    ("helpful", 1, report.BLUE),
+    ("harmful", -1, report.RED),
+):
     steps = list(fit_mixture(side))
-    raised = [final_posterior * (log_parts(noisy, *now) - log_parts(points, *now)) for now, noisy, _ in steps]
+    raised = [
+        final_posterior * (log_parts(noisy, *now) - log_parts(points, *now))
+        for now, noisy, _ in steps
+    ]
     q_gain[name] = np.sum(raised, axis=3).mean(axis=2).T
-    shortfall[name] = np.array([best - logsumexp(log_parts(points, *new), axis=2).mean(axis=1) for *_, new in steps]).T
+    shortfall[name] = np.array(
+        [best - logsumexp(log_parts(points, *new), axis=2).mean(axis=1) for *_, new in steps]
+    ).T
     band(left, range(1, 11), mean(q_gain[name][:, :10]), color=colour, label=name)
     band(right, range(1, ITERATIONS + 1), mean(shortfall[name]), color=colour)
 left.set(xlabel="iteration", ylabel="noisy Q minus clean Q, a point")
@@ -217,9 +254,17 @@ report.figure("noisy_em", figure)
 # %% tags=["hide-input"]
 raised, lowered = mean(q_gain["helpful"].mean(axis=1)), mean(-q_gain["harmful"].mean(axis=1))
 faster = mean((shortfall["no noise"] - shortfall["helpful"]).mean(axis=1))
-claims.effect("Theorem 2", "Helpful noise raises Q on a Gaussian mixture", "noisy-em", raised, unit="")
+claims.effect(
+    "Theorem 2", "Helpful noise raises Q on a Gaussian mixture", "noisy-em", raised, unit=""
+)
 claims.effect("Corollary 1", "Harmful noise lowers Q", "noisy-em", lowered, unit="")
-claims.effect("Section 4", "Helpful noise speeds EM's climb of the clean likelihood", "noisy-em", faster, unit="")
+claims.effect(
+    "Section 4",
+    "Helpful noise speeds EM's climb of the clean likelihood",
+    "noisy-em",
+    faster,
+    unit="",
+)
 report.say(faster=f"{faster:.4f}")
 
 # %% [markdown]

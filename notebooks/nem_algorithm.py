@@ -34,15 +34,30 @@ edges = [(p, q) for i, p in enumerate(corners) for q in corners[:i] if np.abs(p 
 def draw_cube(lead):
     a = softmax([lead, 0.0, -lead / 2])
     normal = np.log(a)
-    figure, ax = report.panels(height=4.2, subplot_kw={"projection": "3d", "computed_zorder": False})
+    figure, ax = report.panels(
+        height=4.2, subplot_kw={"projection": "3d", "computed_zorder": False}
+    )
     cuts = np.array(
-        [p + (q - p) * (p @ normal) / ((p - q) @ normal) for p, q in edges if (p @ normal) * (q @ normal) < 0]
+        [
+            p + (q - p) * (p @ normal) / ((p - q) @ normal)
+            for p, q in edges
+            if (p @ normal) * (q @ normal) < 0
+        ]
     )
     around = np.arctan2(cuts @ np.cross(normal, cuts[0]), cuts @ cuts[0])
     kept = cloud @ normal >= 0
-    ax.scatter(*cloud[~kept].T, s=9, marker="x", linewidth=0.7, color=report.RED, label="dropped: nᵀlog a < 0")
+    ax.scatter(
+        *cloud[~kept].T,
+        s=9,
+        marker="x",
+        linewidth=0.7,
+        color=report.RED,
+        label="dropped: nᵀlog a < 0",
+    )
     ax.add_collection(
-        Poly3DCollection([cuts[np.argsort(around)]], facecolor="#bbbbbb", edgecolor=report.GREY, alpha=0.5)
+        Poly3DCollection(
+            [cuts[np.argsort(around)]], facecolor="#bbbbbb", edgecolor=report.GREY, alpha=0.5
+        )
     )
     ax.scatter(*cloud[kept].T, s=8, color=report.BLUE, label="kept: nᵀlog a ≥ 0")
     for edge in edges:
@@ -62,6 +77,7 @@ report.figure("noise_cube", draw_cube(0.7))
 # %% [markdown]
 # ```{glue:figure} noise_cube
 # :name: noise-cube
+# :width: 440px
 # :alt: A cube of noise samples cut by a plane, with kept noise on one side and dropped noise on the other.
 #
 # The paper's Fig. 3: uniform noise on three outputs fills a cube, and the hyperplane keeps half of it.
@@ -72,7 +88,9 @@ report.figure("noise_cube", draw_cube(0.7))
 
 # %% tags=["hide-input"]
 alt = "The noise cube and its hyperplane, which turns as the outputs change."
-report.frames("moving_hyperplane", alt, draw_cube, {"lead of the first output": np.linspace(-3, 3, 13)})
+report.frames(
+    "moving_hyperplane", alt, draw_cube, {"lead of the first output": np.linspace(-3, 3, 13)}
+)
 
 # %% [markdown]
 # ## The data
@@ -104,7 +122,9 @@ report.figure("digits", figure)
 # %%
 def algorithm1(weights, x, y, noise, rate=1.0):
     masks, mask_bias, u, bias = weights
-    patches = np.lib.stride_tricks.sliding_window_view(x[..., 0], (3, 3), axis=(1, 2))[:, ::2, ::2]
+    patches = np.lib.stride_tricks.sliding_window_view(x[..., 0], (3, 3), axis=(1, 2))[
+        :, ::2, ::2
+    ]
     z = expit(np.einsum("bhwij,ijm->bhwm", patches, masks[:, :, 0]) + mask_bias)
     a = softmax(z.reshape(len(x), -1) @ u + bias, axis=1)
 
@@ -114,8 +134,15 @@ def algorithm1(weights, x, y, noise, rate=1.0):
     error = (a - y) / len(x)
     inner = (error @ u.T).reshape(z.shape) * z * (1 - z)
     for_masks = np.einsum("bhwij,bhwm->ijm", patches, inner)[:, :, None]
-    gradients = for_masks, inner.sum(axis=(0, 1, 2)), z.reshape(len(x), -1).T @ error, error.sum(axis=0)
-    return [weight - rate * gradient for weight, gradient in zip(weights, gradients, strict=True)]
+    gradients = (
+        for_masks,
+        inner.sum(axis=(0, 1, 2)),
+        z.reshape(len(x), -1).T @ error,
+        error.sum(axis=0),
+    )
+    return [
+        weight - rate * gradient for weight, gradient in zip(weights, gradients, strict=True)
+    ]
 
 
 # %% [markdown]
@@ -133,7 +160,10 @@ model = ncore.NEMModel(network, gradient="algorithm1", guard=False, seed=seed)
 model.compile(keras.optimizers.SGD(1.0), keras.losses.CategoricalCrossentropy(from_logits=True))
 model.train_on_batch(images, targets)
 
-difference = max(np.abs(ours - theirs).max() for ours, theirs in zip(by_hand, network.get_weights(), strict=True))
+difference = max(
+    np.abs(ours - theirs).max()
+    for ours, theirs in zip(by_hand, network.get_weights(), strict=True)
+)
 assert difference < 1e-5
 report.say(difference=f"{difference:.0e}")
 

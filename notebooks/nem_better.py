@@ -54,7 +54,9 @@ class Balanced(ncore.NEMModel):
     beta = 0.9
 
     def screened_noise(self, batch):
-        errors = ops.grad(lambda logits: ops.sum(batch.clean_losses(logits)))(batch.outputs)  # a − y
+        errors = ops.grad(lambda logits: ops.sum(batch.clean_losses(logits)))(
+            batch.outputs
+        )  # a − y
         return ops.stop_gradient(self.beta * ops.mean(errors, axis=0) * ops.ones_like(errors))
 
     @classmethod
@@ -67,7 +69,9 @@ class ScreenedBalanced(Balanced):
 
     def screened_noise(self, batch):
         shift = super().screened_noise(batch)
-        return ops.stop_gradient(nem.screen(shift, nem.likelihood_gain(shift, batch.outputs, None, "softmax"), 1.0))
+        return ops.stop_gradient(
+            nem.screen(shift, nem.likelihood_gain(shift, batch.outputs, None, "softmax"), 1.0)
+        )
 
 
 digits, test_digits = data.mnist("train", 2000), data.mnist("test", 2000)
@@ -89,13 +93,19 @@ report.table(
     {
         name: {
             "best rate": f"{home.rates[name]:g}",
-            "gain in training cross entropy": "" if name == "no noise" else f"{gains[name]:.0%}",
+            "gain in training cross entropy": ""
+            if name == "no noise"
+            else f"{gains[name]:.0%}",
             "final test error": f"{mean(curves(home.at(), name, 'val_error')[15]):.1%}",
         }
         for name in methods
     }
 )
-report.say(seeds=seeds, home_gain=f"{gains['balance 0.9']:.0%}", screened_gain=f"{gains['balance 0.8, screened']:.0%}")
+report.say(
+    seeds=seeds,
+    home_gain=f"{gains['balance 0.9']:.0%}",
+    screened_gain=f"{gains['balance 0.8, screened']:.0%}",
+)
 
 # %% [markdown]
 # Balancing gains {glue:text}`home_gain`. Screened by the hyperplane, it still gains {glue:text}`screened_gain`, but the
@@ -112,7 +122,9 @@ report.say(seeds=seeds, home_gain=f"{gains['balance 0.9']:.0%}", screened_gain=f
 def classification(name, labels):
     """A bundled table, with classes made from it by `labels`."""
     inputs, classes = labels(data.regression(name))
-    return standardize(*split(data.Examples(from_table(inputs).x, np.asarray(classes, "int32")), seed=0))
+    return standardize(
+        *split(data.Examples(from_table(inputs).x, np.asarray(classes, "int32")), seed=0)
+    )
 
 
 def relu_cnn():
@@ -126,31 +138,49 @@ def relu_cnn():
 
 
 concrete = classification(
-    "concrete", lambda table: (table, table.iloc[:, -1].rank(method="first") * 4 // (len(table) + 1))
+    "concrete",
+    lambda table: (table, table.iloc[:, -1].rank(method="first") * 4 // (len(table) + 1)),
 )
-cars = classification("auto_mpg", lambda table: (table[[*table.columns.drop("origin"), "origin"]], table["origin"] - 1))
+cars = classification(
+    "auto_mpg",
+    lambda table: (table[[*table.columns.drop("origin"), "origin"]], table["origin"] - 1),
+)
 problems = {
-    "sigmoid MLP, concrete strength quartile": (partial(networks.shallow, (8,), 4, "sigmoid"), *concrete),
+    "sigmoid MLP, concrete strength quartile": (
+        partial(networks.shallow, (8,), 4, "sigmoid"),
+        *concrete,
+    ),
     "ReLU MLP, a car's origin": (partial(networks.shallow, (7,), 3, "relu"), *cars),
     "ReLU CNN, other digits": (relu_cnn, digits.rows(1000, 2000), test_digits),
 }
-rivals = {name: methods[name] for name in ("no noise", "warm-up, 60 steps", "NEM, exact gradient", "balance 0.9")}
+rivals = {
+    name: methods[name]
+    for name in ("no noise", "warm-up, 60 steps", "NEM, exact gradient", "balance 0.9")
+}
 
 
 def try_on(network, train, test):
     arms = rivals | {"balance 0.9": Balanced.arm(network)}
     options = {"validation_data": test, "validation_freq": 15}
-    return sweep(lambda: paper.compiled(network()), *train, arms, rates, seeds, tuning_seeds, **options)
+    return sweep(
+        lambda: paper.compiled(network()), *train, arms, rates, seeds, tuning_seeds, **options
+    )
 
 
 away = {name: try_on(*problem) for name, problem in problems.items()}
 
 # %% tags=["hide-input", "remove-output"]
 figure, axes = report.panels(2, 2, height=5.2, sharex=True)
-for ax, (title, study) in zip(axes.flat, {"the paper's network": home, **away}.items(), strict=True):
+for ax, (title, study) in zip(
+    axes.flat, {"the paper's network": home, **away}.items(), strict=True
+):
     ceiling = 2.5 * curves(study.at(), "no noise").mean(axis=None)
-    for method, colour in zip(rivals, (report.GREY, report.ORANGE, report.BLUE, report.GREEN), strict=True):
-        losses = [curves(study.at(rate), method).reindex(range(seeds)).mean(axis=1) for rate in rates]
+    for method, colour in zip(
+        rivals, (report.GREY, report.ORANGE, report.BLUE, report.GREEN), strict=True
+    ):
+        losses = [
+            curves(study.at(rate), method).reindex(range(seeds)).mean(axis=1) for rate in rates
+        ]
         losses = [one if one.mean(skipna=False) < ceiling else one * np.nan for one in losses]
         band(ax, rates, mean(np.column_stack(losses)), marker="o", color=colour, label=method)
     ax.set(title=title, ylim=(0, ceiling))
@@ -171,17 +201,25 @@ report.figure("balance_rates", figure)
 
 # %% tags=["hide-input"]
 away_gains = {name: report.gains(study.at(), "no noise") for name, study in away.items()}
-rows = {name: {method: f"{row[method]:.1%}" for method in list(rivals)[1:]} for name, row in away_gains.items()}
+rows = {
+    name: {method: f"{row[method]:.1%}" for method in list(rivals)[1:]}
+    for name, row in away_gains.items()
+}
 report.table(rows, "gain over the best noiseless rate")
 errors = {
-    name: {method: f"{mean(curves(study.at(), method, 'val_error')[15]):.1%}" for method in ("no noise", "balance 0.9")}
+    name: {
+        method: f"{mean(curves(study.at(), method, 'val_error')[15]):.1%}"
+        for method in ("no noise", "balance 0.9")
+    }
     for name, study in away.items()
 }
 report.table(errors, "final test error")
 report.say(
     **{
         key: row["balance 0.9"]
-        for key, row in zip(("concrete_gain", "cars_gain", "cnn_gain"), rows.values(), strict=True)
+        for key, row in zip(
+            ("concrete_gain", "cars_gain", "cnn_gain"), rows.values(), strict=True
+        )
     }
 )
 

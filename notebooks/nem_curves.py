@@ -36,7 +36,9 @@ def arms(gradient):
     }
 
 
-runs = ncore.compare(paper.build, x, y, arms("algorithm1"), seeds=seeds, epochs=15, batch_size=50)
+runs = ncore.compare(
+    paper.build, x, y, arms("algorithm1"), seeds=seeds, epochs=15, batch_size=50
+)
 
 # %% tags=["hide-input", "remove-output"]
 for metric, label in (("loss", "training cross entropy"), ("error", "training error rate")):
@@ -48,7 +50,9 @@ for metric, label in (("loss", "training cross entropy"), ("error", "training er
 
 loss, error = (report.gains(runs, "no noise", metric) for metric in ("loss", "error"))
 stuck = {arm: (curves(runs, arm, "error")[15] > 0.5).mean() for arm in ("no noise", "NEM")}
-report.say(seeds=seeds, nem_loss_gain=f"{loss['NEM']:.0%}", nem_error_gain=f"{error['NEM']:.0%}")
+report.say(
+    seeds=seeds, nem_loss_gain=f"{loss['NEM']:.0%}", nem_error_gain=f"{error['NEM']:.0%}"
+)
 report.say(blind_gain=f"{loss['blind']:.0%}", harmful_gain=f"{loss['harmful']:.0%}")
 report.say(stuck_plain=f"{stuck['no noise']:.0%}", stuck_nem=f"{stuck['NEM']:.0%}")
 
@@ -71,11 +75,24 @@ report.say(stuck_plain=f"{stuck['no noise']:.0%}", stuck_nem=f"{stuck['NEM']:.0%
 # ## What we found
 
 # %% tags=["hide-input"]
-claims.effect("Fig. 4", "NEM noise lowers the training cross entropy", "nem-loss", loss["NEM"], 0.3926)
-claims.effect("Fig. 4", "Blind noise lowers the cross entropy slightly", "nem-loss", loss["blind"], 0.0402)
-claims.effect("Fig. 5", "NEM noise lowers the training error rate", "nem-error", error["NEM"], 0.4743)
-claims.effect("Fig. 5", "Blind noise lowers the error rate slightly", "nem-error", error["blind"], 0.0405)
-claims.effect("Corollary 2", "Noise from below the hyperplane raises the cross entropy", "nem-loss", -loss["harmful"])
+claims.effect(
+    "Fig. 4", "NEM noise lowers the training cross entropy", "nem-loss", loss["NEM"], 0.3926
+)
+claims.effect(
+    "Fig. 4", "Blind noise lowers the cross entropy slightly", "nem-loss", loss["blind"], 0.0402
+)
+claims.effect(
+    "Fig. 5", "NEM noise lowers the training error rate", "nem-error", error["NEM"], 0.4743
+)
+claims.effect(
+    "Fig. 5", "Blind noise lowers the error rate slightly", "nem-error", error["blind"], 0.0405
+)
+claims.effect(
+    "Corollary 2",
+    "Noise from below the hyperplane raises the cross entropy",
+    "nem-loss",
+    -loss["harmful"],
+)
 
 # %% [markdown]
 # The effect is real, and smaller than reported. NEM lowers the cross entropy by {glue:text}`nem_loss_gain` and the
@@ -98,7 +115,11 @@ readings = {}
 for pooling, pooling_name in (("drop", "dropped rows"), ("mean", "mean pooling")):
     for gradient, gradient_name in (("algorithm1", "Algorithm 1"), ("exact", "exact")):
         primary = (pooling, gradient) == ("drop", "algorithm1")
-        study = runs if primary else ncore.compare(partial(paper.build, pooling), x, y, arms(gradient), seeds)
+        study = (
+            runs
+            if primary
+            else ncore.compare(partial(paper.build, pooling), x, y, arms(gradient), seeds)
+        )
         gains = report.gains(study, "no noise")
         readings[f"{pooling_name}, {gradient_name}"] = {
             "NEM, cross entropy": f"{gains['NEM']:.0%}",
@@ -110,8 +131,9 @@ report.table(readings, "reading")
 report.say(exact_gain=readings["dropped rows, exact"]["NEM, cross entropy"])
 
 # %% [markdown]
-# The exact gradient with dropped rows comes closest to the paper, at {glue:text}`exact_gain`. We keep Algorithm 1 as
-# the primary reading because it is what the paper prints and what its code does.
+# The exact gradient with dropped rows comes closest to the paper, at {glue:text}`exact_gain`. It also rescues Corollary
+# 2: noise from below the hyperplane hurts under the gradient that the theory is about, but helps a little under
+# Algorithm 1. We keep Algorithm 1 as the primary reading because it is what the paper prints and what its code does.
 #
 # ## Against the authors' own code
 #
@@ -119,28 +141,41 @@ report.say(exact_gain=readings["dropped rows, exact"]["NEM, cross entropy"])
 # 1, no reshuffling) and overlay a measurement of that code, made in Octave over 50 seeds.
 
 # %% tags=["hide-input", "remove-output"]
-reference = data.authors_code_curves().pivot(index="epoch", columns="arm", values="cross_entropy")
+reference = data.authors_code_curves().pivot(
+    index="epoch", columns="arm", values="cross_entropy"
+)
 names = {"no noise": "none", "NEM": "nem", "blind": "blind"}
 matching = {name: arms("algorithm1")[name] for name in names}
 matched = ncore.compare(partial(paper.build, "mean"), x, y, matching, seeds, shuffle=False)
 figure, ax = report.panels()
-for (name, column), colour, marker in zip(names.items(), (report.GREY, report.BLUE, report.ORANGE), "os^", strict=True):
+for (name, column), colour, marker in zip(
+    names.items(), (report.GREY, report.BLUE, report.ORANGE), "os^", strict=True
+):
     band(ax, reference.index, mean(curves(matched, name)), color=colour, label=f"{name}, ours")
-    ax.scatter(reference.index, reference[column], color=colour, marker=marker, label=f"{name}, authors' code")
+    ax.scatter(
+        reference.index,
+        reference[column],
+        color=colour,
+        marker=marker,
+        label=f"{name}, authors' code",
+    )
 ax.set(xlabel="epoch", ylabel="training cross entropy")
 ax.legend(ncols=3)
 report.figure("authors_code", figure)
 theirs = reduction(reference[["nem"]].T.to_numpy(), reference[["none"]].T.to_numpy())
-report.say(their_gain=f"{theirs:.0%}", our_gain=f"{report.gains(matched, 'no noise')['NEM']:.0%}")
+report.say(
+    their_gain=f"{theirs:.0%}", our_gain=f"{report.gains(matched, 'no noise')['NEM']:.0%}"
+)
 
 # %% [markdown]
 # ```{glue:figure} authors_code
 # :name: authors-code
-# :alt: Markers for the authors' code lie close to our curves in all three arms.
+# :alt: Markers for the authors' code follow our curves, a little lower in the NEM arm.
 #
 # Lines and 95% bands are ours. Markers are a measurement of the authors' code, not numbers from their paper.
 # ```
 #
-# Their code gives a gain of {glue:text}`their_gain`, and ours {glue:text}`our_gain`. So the gap to the paper's figure
-# is not a difference between the two implementations. The paper does not say how many runs its figure averages, and
-# single runs vary enough to explain it.
+# Their code gives a gain of {glue:text}`their_gain`, and ours {glue:text}`our_gain`. Their NEM runs lie a little below
+# ours, but that measurement has a sampling error of its own. Both are far from the paper's 39%, so the gap is not a
+# difference between the two implementations. The paper does not say how many runs its figure averages, and a few runs
+# could easily give it.

@@ -27,9 +27,14 @@ x, y = data.mnist(count=paper.IMAGES)
 
 def show(study, title):
     """Tabulate the gains over no noise at the highest rate, and with each method at its best."""
-    high, tuned = (report.gains(runs, "no noise") for runs in (study.at(max(rates)), study.at()))
+    high, tuned = (
+        report.gains(runs, "no noise") for runs in (study.at(max(rates)), study.at())
+    )
     rows = {
-        name: {"both at the highest rate": f"{high[name]:.1%}", "both at their best": f"{tuned[name]:.1%}"}
+        name: {
+            "both at the highest rate": f"{high[name]:.1%}",
+            "both at their best": f"{tuned[name]:.1%}",
+        }
         for name in list(study.rates)[1:]
     }
     report.table(rows, title)
@@ -59,11 +64,17 @@ def deeper():
         layers.Dense(64, "sigmoid", name="second"),
         layers.Dense(32, "sigmoid", name="third"),
     ]
-    return paper.compiled(keras.Sequential([keras.Input((28, 28, 1)), *hidden, layers.Dense(10)]))
+    return paper.compiled(
+        keras.Sequential([keras.Input((28, 28, 1)), *hidden, layers.Dense(10)])
+    )
 
 
 NAMES = ["first", "second", "third"]
-places = {"output only": [], **{f"output and {name} layer": [name] for name in NAMES}, "everywhere": NAMES}
+places = {
+    "output only": [],
+    **{f"output and {name} layer": [name] for name in NAMES},
+    "everywhere": NAMES,
+}
 methods = {"no noise": {"scale": 0}} | {
     name: paper.noise(gradient="exact", hidden=where) for name, where in places.items()
 }
@@ -73,7 +84,13 @@ hidden_study = sweep(deeper, x, y, methods, rates, seeds, tuning_seeds)
 hidden_gains = show(hidden_study, "gain in cross entropy")
 report.say(seeds=seeds, rates=", ".join(f"{rate:g}" for rate in rates))
 report.say(
-    **dict(zip(("output_only", "first", "second", "third", "everywhere"), map(hidden_gains.get, places), strict=True))
+    **dict(
+        zip(
+            ("output_only", "first", "second", "third", "everywhere"),
+            map(hidden_gains.get, places),
+            strict=True,
+        )
+    )
 )
 
 # %% [markdown]
@@ -103,7 +120,8 @@ def modes(factor):
         name: {"mode": name.lower(), "guard": False} for name in ("NEM", "blind", "harmful")
     }
     return {
-        name: {**arm, "learning_rate": factor} for name, arm in (arms | {"NEM, library defaults": {"scale": 1}}).items()
+        name: {**arm, "learning_rate": factor}
+        for name, arm in (arms | {"NEM, library defaults": {"scale": 1}}).items()
     }
 
 
@@ -132,7 +150,9 @@ report.say(logistic_gain=show(logistic_study, "gain in binary cross entropy")["N
 
 # %%
 regressor = partial(networks.shallow, (8,), activation="sigmoid", optimizer="SGD")
-regression_study = sweep(regressor, *regression_split("concrete", 0)[0], modes(0.1), rates, seeds, tuning_seeds)
+regression_study = sweep(
+    regressor, *regression_split("concrete", 0)[0], modes(0.1), rates, seeds, tuning_seeds
+)
 
 # %% tags=["hide-input"]
 report.say(regression_gain=show(regression_study, "gain in squared error")["NEM"])

@@ -38,13 +38,23 @@ def arms(size):
     return {"no noise": {"scale": 0}, "NEM": paper.noise(size)}
 
 
-by_size = {size: ncore.compare(paper.build, *train.rows(0, size), arms(size), seeds) for size in set_sizes}
+by_size = {
+    size: ncore.compare(paper.build, *train.rows(0, size), arms(size), seeds)
+    for size in set_sizes
+}
 
 # %% tags=["hide-input", "remove-output"]
 gains = report.series([report.gains(runs, "no noise")["NEM"] for runs in by_size.values()])
 figure, ax = report.panels(height=2.8)
 spread = np.abs(np.subtract([gains.low, gains.high], gains.value))
-ax.bar([f"{size:,}" for size in set_sizes], gains.value, 0.6, yerr=spread, capsize=4, color=report.BLUE)
+ax.bar(
+    [f"{size:,}" for size in set_sizes],
+    gains.value,
+    0.6,
+    yerr=spread,
+    capsize=4,
+    color=report.BLUE,
+)
 ax.set(xlabel="training images", ylabel="reduction in cross entropy")
 report.percent_axis(ax.yaxis)
 report.figure("gain_by_size", figure)
@@ -58,9 +68,15 @@ report.figure("gain_by_size", figure)
 # ```
 
 # %% tags=["hide-input"]
-ends = [curves(by_size[size], arm) for size in (min(set_sizes), max(set_sizes)) for arm in ("NEM", "no noise")]
+ends = [
+    curves(by_size[size], arm)
+    for size in (min(set_sizes), max(set_sizes))
+    for arm in ("NEM", "no noise")
+]
 fall = bootstrap(lambda *ends: reduction(*ends[:2]) - reduction(*ends[2:]), *ends)
-claims.effect("Fig. 8", "The gain is larger with 1,000 images than with 5,000", "gain-by-size", fall)
+claims.effect(
+    "Fig. 8", "The gain is larger with 1,000 images than with 5,000", "gain-by-size", fall
+)
 report.say(seeds=seeds, fall=f"{fall:.0%}")
 
 # %% [markdown]
@@ -83,7 +99,9 @@ def build():
 
 
 by_sample = [
-    ncore.compare(build, partial(sample, size), arms=arms(size), seeds=seeds, validation_freq=15)
+    ncore.compare(
+        build, partial(sample, size), arms=arms(size), seeds=seeds, validation_freq=15
+    )
     for size in sample_sizes
 ]
 
@@ -96,7 +114,9 @@ def final_scores(arm, metric):
 def images_saved(size, noisy, plain):
     """How many fewer images NEM needs to match the noiseless score at `size`, within the range of sizes tried."""
     best_so_far = np.minimum.accumulate(noisy.mean(axis=0))
-    return size - np.interp(-plain.mean(axis=0)[sample_sizes.index(size)], -best_so_far, sample_sizes)
+    return size - np.interp(
+        -plain.mean(axis=0)[sample_sizes.index(size)], -best_so_far, sample_sizes
+    )
 
 
 figure, axes = report.panels(2)
@@ -108,7 +128,9 @@ for ax, (metric, name) in zip(
     band(ax, sample_sizes, mean(plain), label="no noise", marker="o")
     band(ax, sample_sizes, mean(noisy), label="NEM", marker="s")
     ax.set(xlabel="training images", ylabel=f"test {name}")
-    saved[name] = {size: bootstrap(partial(images_saved, size), noisy, plain) for size in (1000, 2000)}
+    saved[name] = {
+        size: bootstrap(partial(images_saved, size), noisy, plain) for size in (1000, 2000)
+    }
 report.percent_axis(axes[1].yaxis)
 axes[0].legend()
 report.figure("images_saved", figure)
@@ -124,12 +146,27 @@ report.figure("images_saved", figure)
 # The saving is the horizontal distance between the curves:
 
 # %% tags=["hide-input"]
-report.table({name: {f"saved at {size:,}": f"{one:.0f}" for size, one in row.items()} for name, row in saved.items()})
-claims.effect(
-    "Fig. 9", "Images saved at 1,000, in test squared error", "images-saved", saved["squared error"][1000], 300, ""
+report.table(
+    {
+        name: {f"saved at {size:,}": f"{one:.0f}" for size, one in row.items()}
+        for name, row in saved.items()
+    }
 )
 claims.effect(
-    "Fig. 9", "Images saved at 2,000, in test squared error", "images-saved", saved["squared error"][2000], 100, ""
+    "Fig. 9",
+    "Images saved at 1,000, in test squared error",
+    "images-saved",
+    saved["squared error"][1000],
+    300,
+    "",
+)
+claims.effect(
+    "Fig. 9",
+    "Images saved at 2,000, in test squared error",
+    "images-saved",
+    saved["squared error"][2000],
+    100,
+    "",
 )
 
 # %% [markdown]

@@ -43,14 +43,24 @@ def gain_curve(losses):
 def first_harmful_scale(losses):
     """The first scale past the peak with no gain; one step past the grid if there is none."""
     gains = gain_curve(losses)
-    return next((c for index, c in enumerate(scales) if index > gains.argmax() and gains[index] <= 0), 3.2)
+    return next(
+        (c for index, c in enumerate(scales) if index > gains.argmax() and gains[index] <= 0),
+        3.2,
+    )
 
 
 curve = bootstrap(gain_curve, losses)
 figure, ax = report.panels()
 ax.axhline(0, color=report.GREY, linewidth=0.8)
 band(ax, scales, curve, color=report.BLUE, marker="o", label="ours")
-ax.scatter([1, 2.6], [0.3926, 0], color=report.RED, marker="D", zorder=3, label="the paper's peak and crossing")
+ax.scatter(
+    [1, 2.6],
+    [0.3926, 0],
+    color=report.RED,
+    marker="D",
+    zorder=3,
+    label="the paper's peak and crossing",
+)
 ax.set(xlabel="noise scale c", ylabel="reduction in cross entropy")
 report.percent_axis(ax.yaxis)
 ax.legend()
@@ -69,7 +79,12 @@ report.figure("inverted_u", figure)
 peak = bootstrap(lambda losses: scales[gain_curve(losses).argmax()], losses)
 crossing = bootstrap(first_harmful_scale, losses)
 hump = bootstrap(lambda losses: (gains := gain_curve(losses))[5] - max(gains[-1], 0), losses)
-claims.effect("Fig. 6", "An inverted U: the gain at c = 1 exceeds those at c = 0 and c = 3", "inverted-u", hump)
+claims.effect(
+    "Fig. 6",
+    "An inverted U: the gain at c = 1 exceeds those at c = 0 and c = 3",
+    "inverted-u",
+    hump,
+)
 claims.value("Fig. 6", "The best noise scale c", "inverted-u", peak, 1.0)
 claims.value("Fig. 6", "The scale c from which noise hurts", "inverted-u", crossing, 2.6)
 report.say(seeds=seeds, grid_seeds=grid_seeds, peak=f"{peak:.1f}", crossing=f"{crossing:.1f}")
@@ -87,9 +102,15 @@ gains = report.gains(grid_runs, "plain")
 figure, ax = report.panels()
 ax.axhline(0, color=report.GREY, linewidth=0.8)
 band(ax, scales, curve, color=report.BLUE, linestyle="-", label="d = 5")
-for d, colour in zip((4, 3, 2, 1), (report.SKY, report.GREEN, report.ORANGE, report.RED), strict=True):
+for d, colour in zip(
+    (4, 3, 2, 1), (report.SKY, report.GREEN, report.ORANGE, report.RED), strict=True
+):
     band(
-        ax, scales, report.series([gains["plain"], *(gains[c, d] for c in scales[1:])]), color=colour, label=f"d = {d}"
+        ax,
+        scales,
+        report.series([gains["plain"], *(gains[c, d] for c in scales[1:])]),
+        color=colour,
+        label=f"d = {d}",
     )
 ax.set(xlabel="noise scale c", ylabel="reduction in cross entropy", ylim=(-0.6, 0.4))
 report.percent_axis(ax.yaxis)

@@ -66,7 +66,9 @@ class MeanOfNoise(ncore.NEMModel):
     def screened_noise(self, batch):
         _, step = next_key(self.seed_generator)
         level = nem.noise_level(step, self.scale, self.annealing, self.period)
-        return ops.stop_gradient(level / (2 * np.pi) ** 0.5 * ops.normalize(ops.log_softmax(batch.outputs)))
+        return ops.stop_gradient(
+            level / (2 * np.pi) ** 0.5 * ops.normalize(ops.log_softmax(batch.outputs))
+        )
 
 
 def without_randomness():
@@ -75,21 +77,37 @@ def without_randomness():
 
 kinds = {"screened noise": paper.build, "its mean, with no noise": without_randomness}
 arms = {
-    (kind, gradient, c): paper.noise(scale=c, gradient=gradient, distribution="gaussian", build=build)
+    (kind, gradient, c): paper.noise(
+        scale=c, gradient=gradient, distribution="gaussian", build=build
+    )
     for kind, build in kinds.items()
     for gradient in nem.GRADIENTS
     for c in scales
 }
-mean_gains = report.gains(ncore.compare(paper.build, x, y, {"plain": {"scale": 0}} | arms, seeds), "plain")
+mean_gains = report.gains(
+    ncore.compare(paper.build, x, y, {"plain": {"scale": 0}} | arms, seeds), "plain"
+)
 
 # %% tags=["hide-input", "remove-output"]
 predicted = 24 * np.pi / 10 * (np.log(10) / (1 + np.log(10))) ** 2
 figure, axes = report.panels(2, sharey=True)
-for ax, gradient, title in zip(axes, nem.GRADIENTS, ("exact gradient", "Algorithm 1"), strict=True):
+for ax, gradient, title in zip(
+    axes, nem.GRADIENTS, ("exact gradient", "Algorithm 1"), strict=True
+):
     ax.axhline(0, color=report.GREY, linewidth=0.8)
-    for kind, colour, line in zip(kinds, (report.BLUE, report.ORANGE), ("-", "--"), strict=True):
+    for kind, colour, line in zip(
+        kinds, (report.BLUE, report.ORANGE), ("-", "--"), strict=True
+    ):
         estimates = [mean_gains["plain"], *(mean_gains[kind, gradient, c] for c in scales)]
-        band(ax, [0, *scales], report.series(estimates), color=colour, linestyle=line, marker="o", label=kind)
+        band(
+            ax,
+            [0, *scales],
+            report.series(estimates),
+            color=colour,
+            linestyle=line,
+            marker="o",
+            label=kind,
+        )
     ax.set(xlabel="noise scale c", title=title, ylim=(-0.6, 0.6))
 axes[0].axvline(predicted, color=report.RED, linestyle=":", label="curvature cancels")
 axes[0].set_ylabel("reduction in cross entropy")
@@ -130,10 +148,17 @@ LOGIT_LOSS = partial(keras.losses.sparse_categorical_crossentropy, from_logits=T
 
 def build(optimizer=keras.optimizers.SGD, smoothing=0.0, activation="sigmoid"):
     def smoothed(labels, logits):
-        return (1 - smoothing) * LOGIT_LOSS(labels, logits) - smoothing * ops.mean(ops.log_softmax(logits), axis=-1)
+        return (1 - smoothing) * LOGIT_LOSS(labels, logits) - smoothing * ops.mean(
+            ops.log_softmax(logits), axis=-1
+        )
 
     plain = keras.metrics.MeanMetricWrapper(LOGIT_LOSS, name="cross_entropy")
-    return paper.compiled(paper.network(activation=activation), optimizer(), smoothed if smoothing else None, [plain])
+    return paper.compiled(
+        paper.network(activation=activation),
+        optimizer(),
+        smoothed if smoothing else None,
+        [plain],
+    )
 
 
 methods = {
@@ -142,7 +167,9 @@ methods = {
     "NEM, exact gradient": paper.noise(gradient="exact"),
     "NEM, library defaults": {"scale": 1},
     "warm-up, 60 steps": {"warmup_steps": 60},
-    "gradient clipping at 1": {"build": partial(build, partial(keras.optimizers.SGD, global_clipnorm=1.0))},
+    "gradient clipping at 1": {
+        "build": partial(build, partial(keras.optimizers.SGD, global_clipnorm=1.0))
+    },
     "centred activations": {"build": partial(build, activation=lambda z: ops.sigmoid(z) - 0.5)},
     "Adam": {"build": partial(build, keras.optimizers.Adam), "learning_rate": 0.01},
     "label smoothing +0.1": {"build": partial(build, smoothing=0.1)},
@@ -151,7 +178,9 @@ methods = {
 cures = sweep(build, x, y, methods, rates, seeds, tuning_seeds, "cross_entropy")
 
 # %% tags=["hide-input"]
-at_one, tuned = (report.gains(runs, "no noise", "cross_entropy") for runs in (cures.at(1.0), cures.at()))
+at_one, tuned = (
+    report.gains(runs, "no noise", "cross_entropy") for runs in (cures.at(1.0), cures.at())
+)
 rows = {
     name: {
         "both at rate 1": f"{at_one[name]:.0%}",
@@ -162,11 +191,17 @@ rows = {
 }
 rows["no noise"] |= {"both at rate 1": "", "both at their best": ""}
 report.table(rows, "gain over no noise")
-retuned = report.gains(cures.runs[cures.runs["method"] == "no noise"], ("no noise", 1.0), "cross_entropy")
-report.say(
-    retuned=f"{retuned['no noise', cures.rates['no noise']]:.0%}", tuned_nem=f"{tuned['NEM, exact gradient']:.0%}"
+retuned = report.gains(
+    cures.runs[cures.runs["method"] == "no noise"], ("no noise", 1.0), "cross_entropy"
 )
-report.say(centred=f"{at_one['centred activations']:.0%}", default_gain=f"{at_one['NEM, library defaults']:.0%}")
+report.say(
+    retuned=f"{retuned['no noise', cures.rates['no noise']]:.0%}",
+    tuned_nem=f"{tuned['NEM, exact gradient']:.0%}",
+)
+report.say(
+    centred=f"{at_one['centred activations']:.0%}",
+    default_gain=f"{at_one['NEM, library defaults']:.0%}",
+)
 
 # %% [markdown]
 # Merely lowering the rate gains {glue:text}`retuned`, more than NEM does at rate 1. Once both are tuned, NEM's gain is
@@ -181,24 +216,41 @@ report.say(centred=f"{at_one['centred activations']:.0%}", default_gain=f"{at_on
 
 # %% tags=["hide-input", "remove-output"]
 grid = {
-    (rate, c): paper.noise(scale=c, gradient="exact", learning_rate=rate) for rate in map_rates for c in (0, *scales)
+    (rate, c): paper.noise(scale=c, gradient="exact", learning_rate=rate)
+    for rate in map_rates
+    for c in (0, *scales)
 }
 grid_runs = ncore.compare(paper.build, x, y, grid, seeds)
-by_rate = {rate: report.gains(grid_runs[grid_runs["arm"].str[0] == rate], (rate, 0)) for rate in map_rates}
+by_rate = {
+    rate: report.gains(grid_runs[grid_runs["arm"].str[0] == rate], (rate, 0))
+    for rate in map_rates
+}
 figure, ax = report.panels(height=3.4)
-values = np.nan_to_num([[by_rate[rate][rate, c].value for c in scales] for rate in map_rates], nan=-1)  # diverged
+values = np.nan_to_num(
+    [[by_rate[rate][rate, c].value for c in scales] for rate in map_rates], nan=-1
+)  # diverged
 shown = ax.imshow(values, cmap="RdBu", vmin=-0.6, vmax=0.6, origin="lower", aspect="auto")
 for (row, column), value in np.ndenumerate(values):
     gain = by_rate[map_rates[row]][map_rates[row], scales[column]]
     text = (f"{value:.0%}".replace("-", "−") if value > -1 else "< −100%") + (
         "*" if gain.low > 0 or gain.high < 0 else ""
     )
-    ax.text(column, row, text, ha="center", va="center", size=8.5, color="white" if abs(value) > 0.35 else "black")
+    ax.text(
+        column,
+        row,
+        text,
+        ha="center",
+        va="center",
+        size=8.5,
+        color="white" if abs(value) > 0.35 else "black",
+    )
 ax.set_xticks(range(len(scales)), [f"{c:g}" for c in scales])
 ax.set_yticks(range(len(map_rates)), [f"{rate:g}" for rate in map_rates])
 ax.set(xlabel="noise scale c", ylabel="learning rate")
 ax.grid(False)
-report.percent_axis(figure.colorbar(shown, label="reduction in cross entropy", extend="min").ax.yaxis)
+report.percent_axis(
+    figure.colorbar(shown, label="reduction in cross entropy", extend="min").ax.yaxis
+)
 report.figure("gain_map", figure)
 
 # %% [markdown]
@@ -238,10 +290,17 @@ for optimizer, rate in (("Adam", 0.001), ("SGD", 0.1)):
 def final_loss(runs, arm):
     finished = curves(runs, arm, "val_loss")
     failed = large_seeds - len(finished)
-    return f"{failed} of {large_seeds} diverged" if failed else f"{mean(finished[large_epochs]):.3g}"
+    return (
+        f"{failed} of {large_seeds} diverged"
+        if failed
+        else f"{mean(finished[large_epochs]):.3g}"
+    )
 
 
-report.table({arm: {name: final_loss(runs, arm) for name, runs in large.items()} for arm in clocks}, "test loss")
+report.table(
+    {arm: {name: final_loss(runs, arm) for name, runs in large.items()} for arm in clocks},
+    "test loss",
+)
 report.say(large_epochs=large_epochs)
 
 # %% [markdown]

@@ -30,7 +30,10 @@ from ncore.studies.tuning import held_out, sweep
 
 digits = data.mnist("train", 6000)
 tasks = {
-    "concrete": (partial(networks.shallow, (8,)), three_ways(from_table(data.regression("concrete")))),
+    "concrete": (
+        partial(networks.shallow, (8,)),
+        three_ways(from_table(data.regression("concrete"))),
+    ),
     "digits": (
         partial(networks.shallow, (28, 28, 1), 10),
         [digits.rows(0, 2000), digits.rows(2000, 6000), data.mnist("test", 4000)],
@@ -58,7 +61,12 @@ def test_errors(task, study, method, samples=None):
     models, test = [study.models[method, seed] for seed in range(seeds)], tasks[task][1][2]
     models = [ncore.deploy(model, samples, seed=0) for model in models] if samples else models
     return np.array(
-        [paper.squared_error(one, test, 10) if task == "concrete" else 1 - paper.accuracy(one, test) for one in models]
+        [
+            paper.squared_error(one, test, 10)
+            if task == "concrete"
+            else 1 - paper.accuracy(one, test)
+            for one in models
+        ]
     )
 
 
@@ -95,7 +103,9 @@ report.figure("families", figure)
 # %% tags=["hide-input"]
 rows = {name: {} for name in FAMILIES}
 for task, (build, parts) in tasks.items():
-    study = tuned({name: {"build": partial(build, distribution=name)} for name in FAMILIES}, parts)
+    study = tuned(
+        {name: {"build": partial(build, distribution=name)} for name in FAMILIES}, parts
+    )
     for name in FAMILIES:
         rows[name][f"{task}, smooth"] = cell(task, test_errors(task, study, name))
         rows[name][f"{task}, T = 10"] = cell(task, test_errors(task, study, name, 10))

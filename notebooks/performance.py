@@ -14,10 +14,16 @@ from ncore.builder import sources
 from ncore.papers import report
 from ncore.studies.statistics import Estimate
 
-speed, scaling, safety = (pd.read_csv(sources() / results / f"{name}.csv") for name in ("speed", "scaling", "safety"))
+speed, scaling, safety = (
+    pd.read_csv(sources() / results / f"{name}.csv") for name in ("speed", "scaling", "safety")
+)
 speed["speed-up"] = speed["baseline_seconds"] / speed["our_seconds"]
 missed = speed["speed-up"] < speed["target"]
-report.say(hardware=speed["hardware"][0], keras=speed["keras"][0], met=f"{(~missed).sum()} of the {len(speed)}")
+report.say(
+    hardware=speed["hardware"][0],
+    keras=speed["keras"][0],
+    met=f"{(~missed).sum()} of the {len(speed)}",
+)
 
 
 def show_speed(chosen):
@@ -74,7 +80,10 @@ show_speed(~studies)
 # %% tags=["hide-input"]
 report.table(
     {
-        row.work: {"seconds": f"{row.seconds:.3g}", "peak memory, GB": f"{row.peak_gigabytes:.2f}"}
+        row.work: {
+            "seconds": f"{row.seconds:.3g}",
+            "peak memory, GB": f"{row.peak_gigabytes:.2f}",
+        }
         for row in scaling.itertuples()
     }
 )
@@ -98,4 +107,6 @@ rows = {
     for row in safety.itertuples()
 }
 report.table(rows, "test loss")
-report.say(seeds=safety["seeds"][0], epochs=safety["epochs"][0], worst=f"{safety['excess'].max():.1%}")
+report.say(
+    seeds=safety["seeds"][0], epochs=safety["epochs"][0], worst=f"{safety['excess'].max():.1%}"
+)

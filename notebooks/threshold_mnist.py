@@ -52,7 +52,9 @@ fitted, tested = images * 7 // 10, images * 8 // 10
 
 
 def build(name, rate, pooling, start):
-    return audhkhasi2016.compiled(paper.classifier(pooling, *STARTS[start]), paper.optimizer(name, rate))
+    return audhkhasi2016.compiled(
+        paper.classifier(pooling, *STARTS[start]), paper.optimizer(name, rate)
+    )
 
 
 def deployed_accuracy(model, examples):
@@ -61,10 +63,18 @@ def deployed_accuracy(model, examples):
 
 def tune(name, batch):
     builds = {
-        (batch, *choice): partial(build, name, *choice) for choice in itertools.product(rates[name], poolings, STARTS)
+        (batch, *choice): partial(build, name, *choice)
+        for choice in itertools.product(rates[name], poolings, STARTS)
     }
     score = partial(deployed_accuracy, examples=files["training file"].rows(fitted, tested))
-    return scores(builds, *files["training file"].rows(0, fitted), score, 1, epochs=tuning_epochs, batch_size=batch)
+    return scores(
+        builds,
+        *files["training file"].rows(0, fitted),
+        score,
+        1,
+        epochs=tuning_epochs,
+        batch_size=batch,
+    )
 
 
 validation = {name: pd.concat([tune(name, batch) for batch in batch_sizes]) for name in rates}
@@ -88,14 +98,24 @@ report.table(rows, "best candidate")
 runs, accuracy = {}, {}
 for (file, digits), (name, (batch, *choice)) in itertools.product(files.items(), best.items()):
     builds = {name: partial(build, name, *choice)}
-    runs[file, name], models = train(builds, *digits.rows(0, tested), seeds, epochs=epochs, batch_size=batch)
-    accuracy[file, name] = pd.Series([deployed_accuracy(model, digits.rows(tested, images)) for model in models[name]])
+    runs[file, name], models = train(
+        builds, *digits.rows(0, tested), seeds, epochs=epochs, batch_size=batch
+    )
+    accuracy[file, name] = pd.Series(
+        [deployed_accuracy(model, digits.rows(tested, images)) for model in models[name]]
+    )
 
 # %% tags=["hide-input", "remove-output"]
 figure, axes = report.panels(2, sharey=True)
 for ax, file in zip(axes, files, strict=True):
     for name, colour in (("SGD", report.ORANGE), ("Adam", report.BLUE)):
-        band(ax, range(1, epochs + 1), mean(1 - curves(runs[file, name], name, "error")), color=colour, label=name)
+        band(
+            ax,
+            range(1, epochs + 1),
+            mean(1 - curves(runs[file, name], name, "error")),
+            color=colour,
+            label=name,
+        )
     ax.set(xlabel="epoch", title=f"images from the {file}")
     ax.locator_params(axis="x", integer=True)
     report.percent_axis(ax.yaxis)
@@ -113,7 +133,8 @@ report.figure("mnist_curves", figure)
 
 # %% tags=["hide-input"]
 report.table(
-    {file: {name: f"{mean(accuracy[file, name]):.2%}" for name in rates} for file in files}, "test accuracy at T = 10"
+    {file: {name: f"{mean(accuracy[file, name]):.2%}" for name in rates} for file in files},
+    "test accuracy at T = 10",
 )
 for file in files:
     for name, reported in (("Adam", 0.9841), ("SGD", 0.9763)):
@@ -126,7 +147,12 @@ for file in files:
         )
 sgd, adam = (curves(runs["training file", name], name, "error").mean(axis=1) for name in rates)
 ahead = mean(sgd - adam)
-claims.effect("Fig. 7", "Adam's training accuracy is above SGD's, averaged over the epochs", "mnist-curves", ahead)
+claims.effect(
+    "Fig. 7",
+    "Adam's training accuracy is above SGD's, averaged over the epochs",
+    "mnist-curves",
+    ahead,
+)
 report.say(seeds=seeds, tuning_epochs=tuning_epochs, held_out=f"{images - tested:,}")
 report.say(
     on_training_file=f"{mean(accuracy['training file', 'Adam']):.2%}",

@@ -39,7 +39,9 @@ left.step(x, x >= 0, color=report.GREY)
 left.set(title="(a) a comparator", xlabel="u − θ", ylabel="ψ(u)")
 noises = np.random.default_rng(seed).normal(size=6)
 for row, noise in enumerate(noises):
-    middle.step(x, row + 0.7 * (x + noise >= 0), color=report.BLUE, linestyle="-", linewidth=1.1)
+    middle.step(
+        x, row + 0.7 * (x + noise >= 0), color=report.BLUE, linestyle="-", linewidth=1.1
+    )
 middle.set(title="(b) each with its own noise", xlabel="x − θ", ylabel="comparator")
 middle.set_yticks(np.arange(6) + 0.35, range(1, 7))
 for sigma in (0.25, 1, 2):
@@ -71,9 +73,13 @@ def draw_neuron(sigma, samples):
     figure, ax = report.panels(height=2.9)
     drawn = paper.predictions(ncore.deploy(smooth, samples, seed=seed), x[:, None])
     ax.plot(x, x >= 0, color=report.GREY, linestyle=":", label="one comparator, no noise")
-    ax.plot(x, paper.predictions(smooth, x[:, None]), color=report.BLUE, label="as trained: h(x)")
+    ax.plot(
+        x, paper.predictions(smooth, x[:, None]), color=report.BLUE, label="as trained: h(x)"
+    )
     ax.scatter(x, drawn, s=7, color=report.RED, zorder=3, label="as deployed")
-    ax.set(title=f"σ = {sigma}, T = {samples}", xlabel="x − θ", ylabel="output", ylim=(-0.05, 1.05))
+    ax.set(
+        title=f"σ = {sigma}, T = {samples}", xlabel="x − θ", ylabel="output", ylim=(-0.05, 1.05)
+    )
     ax.legend(loc="upper left")
     return figure
 
@@ -94,14 +100,22 @@ sigma, samples, inputs = 0.6, 10, np.full((100_000, 1), 0.3, "float32")
 noise = np.random.default_rng(seed).normal(0, sigma, (len(inputs), samples))
 by_hand = (inputs + noise >= 0).mean(axis=1)
 
-library = ncore.deploy(neuron(sigma), samples, seed=seed).predict(inputs, batch_size=50_000, verbose=0)
+library = ncore.deploy(neuron(sigma), samples, seed=seed).predict(
+    inputs, batch_size=50_000, verbose=0
+)
 
 # %% tags=["hide-input"]
 p = norm.cdf(0.3 / sigma)
 moments = {"theory: p and p(1 − p)/T": (p, p * (1 - p) / samples)}
-moments |= {name: (draws.mean(), draws.var()) for name, draws in (("by hand", by_hand), ("library", library))}
+moments |= {
+    name: (draws.mean(), draws.var())
+    for name, draws in (("by hand", by_hand), ("library", library))
+}
 report.table(
-    {name: {"mean": f"{mean:.4f}", "variance": f"{variance:.4f}"} for name, (mean, variance) in moments.items()}
+    {
+        name: {"mean": f"{mean:.4f}", "variance": f"{variance:.4f}"}
+        for name, (mean, variance) in moments.items()
+    }
 )
 
 # %% [markdown]

@@ -13,7 +13,8 @@ seeds = 2
 tuning_seeds = 1
 epochs = 3000
 batch_sizes = [32]
-spreads = [4.0]  # initial weights and thresholds are uniform on ±spread; σ starts at half that, or at least 1
+# Weights and thresholds start uniform on ±spread, and σ at half that, or at least 1.
+spreads = [4.0]
 rates = [0.03]
 
 # %% tags=["hide-input"]
@@ -43,11 +44,24 @@ examples, validation, test = paper.peaks(16), paper.peaks(23), paper.peaks(32)
 
 def build(name, batch, spread, rate):
     sigma = keras.initializers.Constant(max(1, spread / 2))
-    return partial(paper.regressor, 2, 50, name, rate, epochs * 256 // batch, spread, sigma_initializer=sigma)
+    return partial(
+        paper.regressor,
+        2,
+        50,
+        name,
+        rate,
+        epochs * 256 // batch,
+        spread,
+        sigma_initializer=sigma,
+    )
 
 
 def tune(name, batch):
-    builds = {(batch, spread, rate): build(name, batch, spread, rate) for spread in spreads for rate in rates}
+    builds = {
+        (batch, spread, rate): build(name, batch, spread, rate)
+        for spread in spreads
+        for rate in rates
+    }
     score = partial(paper.squared_error, examples=validation)
     return scores(builds, *examples, score, tuning_seeds, epochs=epochs, batch_size=batch)
 
@@ -60,7 +74,9 @@ for name in paper.OPTIMIZERS:
         "tuned": (build(name, *best[name]), best[name][0]),
     }
     for setting, (chosen, batch) in settings.items():
-        models[name, setting] = train({name: chosen}, *examples, seeds, epochs=epochs, batch_size=batch)[1][name]
+        models[name, setting] = train(
+            {name: chosen}, *examples, seeds, epochs=epochs, batch_size=batch
+        )[1][name]
 
 # %% tags=["hide-input"]
 errors, rows = {}, {}
@@ -70,10 +86,17 @@ for (name, setting), trained in models.items():
     choice = best[name] if setting == "tuned" else (256, 1, paper.RATE)
     rows[f"{name}, {setting}"] = {
         "batch, spread, rate": ", ".join(f"{value:g}" for value in choice),
-        **{f"{part} error": f"{median(errors[name, setting, part]):.1e}" for part in ("training", "test")},
+        **{
+            f"{part} error": f"{median(errors[name, setting, part]):.1e}"
+            for part in ("training", "test")
+        },
     }
 report.table(rows)
-report.say(seeds=seeds, carried=rows["Adam, carried over"]["test error"], tuned=rows["Adam, tuned"]["test error"])
+report.say(
+    seeds=seeds,
+    carried=rows["Adam, carried over"]["test error"],
+    tuned=rows["Adam, tuned"]["test error"],
+)
 
 # %% [markdown]
 # These are medians of {glue:text}`seeds` seeds with 95% intervals, for the smooth networks: the paper names no $T$
@@ -92,7 +115,10 @@ left.plot_surface(a, b, outputs[typical].reshape(32, 32), cmap="cividis", alpha=
 left.scatter(*test.x.T, test.y[:, 0], s=1, color=report.RED)
 left.set(xlabel="x₁", ylabel="x₂", title="(a) output and test points")
 left.set_box_aspect(None, zoom=0.85)
-figure.colorbar(right.pcolormesh(a, b, relative[typical].reshape(32, 32)), label="|error| / range of the function")
+figure.colorbar(
+    right.pcolormesh(a, b, relative[typical].reshape(32, 32)),
+    label="|error| / range of the function",
+)
 right.set(xlabel="x₁", ylabel="x₂", title="(b) relative error")
 report.figure("peaks", figure)
 
@@ -112,10 +138,34 @@ lower = bootstrap(
     errors["Adam", "tuned", "test"],
     errors["SGD", "tuned", "test"],
 )
-claims.error("Fig. 6", "Adam's training error on peaks", "peaks", median(errors["Adam", "tuned", "training"]), 7e-4)
-claims.error("Fig. 6", "Adam's test error on peaks", "peaks", median(errors["Adam", "tuned", "test"]), 7.5e-4)
-claims.error("Fig. 6", "SGD's test error on peaks", "peaks", median(errors["SGD", "tuned", "test"]), 0.1012)
-claims.error("Fig. 6", "Adam's largest relative error", "peaks", median(relative.max(axis=(1, 2))), 5.188e-3)
+claims.error(
+    "Fig. 6",
+    "Adam's training error on peaks",
+    "peaks",
+    median(errors["Adam", "tuned", "training"]),
+    7e-4,
+)
+claims.error(
+    "Fig. 6",
+    "Adam's test error on peaks",
+    "peaks",
+    median(errors["Adam", "tuned", "test"]),
+    7.5e-4,
+)
+claims.error(
+    "Fig. 6",
+    "SGD's test error on peaks",
+    "peaks",
+    median(errors["SGD", "tuned", "test"]),
+    0.1012,
+)
+claims.error(
+    "Fig. 6",
+    "Adam's largest relative error",
+    "peaks",
+    median(relative.max(axis=(1, 2))),
+    5.188e-3,
+)
 claims.effect("Fig. 6", "Adam's test error is below SGD's, both tuned", "peaks", lower)
 
 # %% [markdown]

@@ -59,33 +59,54 @@ claims.unchecked("Table 1", "The sizes of the nine data sets (we use stand-ins)"
 
 # %%
 def linear_errors(fitted, test):
-    weights = np.linalg.lstsq(fitted.x.astype(float), fitted.y, rcond=None)[0]  # standardised: no intercept
+    weights = np.linalg.lstsq(fitted.x.astype(float), fitted.y, rcond=None)[
+        0
+    ]  # standardised: no intercept
     return [np.mean((part.x @ weights - part.y) ** 2) for part in (fitted, test)]
 
 
 def errors_on(name):
     """Training and test error of each method, for each split."""
-    builds = {optimizer: partial(paper.regressor, inputs[name], 20, optimizer) for optimizer in paper.OPTIMIZERS}
-    builds["sigmoid"] = partial(networks.shallow, (inputs[name],), activation="sigmoid", neurons=20)
+    builds = {
+        optimizer: partial(paper.regressor, inputs[name], 20, optimizer)
+        for optimizer in paper.OPTIMIZERS
+    }
+    builds["sigmoid"] = partial(
+        networks.shallow, (inputs[name],), activation="sigmoid", neurons=20
+    )
     parts = [regression_split(name, seed) for seed in range(splits)]
-    _, models = train(builds, lambda seed: (*parts[seed][0], None), None, splits, epochs=epochs, batch_size=32)
+    _, models = train(
+        builds, lambda seed: (*parts[seed][0], None), None, splits, epochs=epochs, batch_size=32
+    )
     errors = {
-        method: [[paper.squared_error(model, part) for part in parts[seed]] for seed, model in enumerate(trained)]
+        method: [
+            [paper.squared_error(model, part) for part in parts[seed]]
+            for seed, model in enumerate(trained)
+        ]
         for method, trained in models.items()
     }
     return {
         method: np.array(values)
-        for method, values in (errors | {"linear": [linear_errors(*pair) for pair in parts]}).items()
+        for method, values in (
+            errors | {"linear": [linear_errors(*pair) for pair in parts]}
+        ).items()
     }
 
 
 errors = {name: errors_on(name) for name in data.REGRESSION_SETS}
 
 # %% tags=["hide-input"]
-titles = {"SGD": "threshold, SGD", "Adam": "threshold, Adam", "sigmoid": "sigmoid, Adam", "linear": "linear"}
+titles = {
+    "SGD": "threshold, SGD",
+    "Adam": "threshold, Adam",
+    "sigmoid": "sigmoid, Adam",
+    "linear": "linear",
+}
 for column, part in enumerate(("training", "test")):
     rows = {
-        name: {titles[method]: f"{mean(values[:, column]):.3f}" for method, values in row.items()}
+        name: {
+            titles[method]: f"{mean(values[:, column]):.3f}" for method, values in row.items()
+        }
         for name, row in errors.items()
     }
     report.table(rows, f"{part} error")
@@ -105,11 +126,18 @@ def by_set(method, column):
 for column, part in enumerate(("training", "test")):
     lower = bootstrap(reduction, by_set("Adam", column), by_set("SGD", column))
     wins = (by_set("Adam", column).mean(axis=0) < by_set("SGD", column).mean(axis=0)).sum()
-    claims.effect("Table 2", f"Adam's {part} error is below SGD's, averaged over the sets", "regression-errors", lower)
+    claims.effect(
+        "Table 2",
+        f"Adam's {part} error is below SGD's, averaged over the sets",
+        "regression-errors",
+        lower,
+    )
     report.say(**{f"{part}_gain": f"{lower:.0%}", f"{part}_wins": wins})
 claims.unchecked("Table 2", "The errors themselves (we use stand-ins)", "regression-errors")
 report.say(
-    splits=splits, epochs=epochs, linear_wins=(by_set("linear", 1).mean(axis=0) < by_set("Adam", 1).mean(axis=0)).sum()
+    splits=splits,
+    epochs=epochs,
+    linear_wins=(by_set("linear", 1).mean(axis=0) < by_set("Adam", 1).mean(axis=0)).sum(),
 )
 
 # %% [markdown]

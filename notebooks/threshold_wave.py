@@ -53,14 +53,22 @@ runs, models = {}, {}
 for name, epochs in EPOCHS.items():
     for batch in (40, 1):
         builds = {name: partial(paper.regressor, 1, 10, name)}
-        runs[name, batch], trained = train(builds, *examples, seeds, epochs=epochs, batch_size=batch, record=record)
+        runs[name, batch], trained = train(
+            builds, *examples, seeds, epochs=epochs, batch_size=batch, record=record
+        )
         models[name, batch] = trained[name]
 
 # %% tags=["hide-input"]
-errors = {key: [paper.squared_error(model, examples) for model in trained] for key, trained in models.items()}
+errors = {
+    key: [paper.squared_error(model, examples) for model in trained]
+    for key, trained in models.items()
+}
 batches = {40: "all points a step", 1: "one point a step"}
 report.table(
-    {text: {name: f"{median(errors[name, batch]):.1e}" for name in EPOCHS} for batch, text in batches.items()},
+    {
+        text: {name: f"{median(errors[name, batch]):.1e}" for name in EPOCHS}
+        for batch, text in batches.items()
+    },
     "training error",
 )
 
@@ -71,10 +79,22 @@ def drop(ours, theirs):
 
 for batch, text in batches.items():
     lower = bootstrap(drop, errors["Adam", batch], errors["SGD", batch])
-    claims.effect("Fig. 3", f"Adam's training error is below SGD's, with {text}", "adam-path", lower)
-claims.unchecked("Fig. 2", "SGD's training error (we fit a stand-in)", "plateau", median(errors["SGD", 40]), 1.149e-3)
+    claims.effect(
+        "Fig. 3", f"Adam's training error is below SGD's, with {text}", "adam-path", lower
+    )
 claims.unchecked(
-    "Fig. 3", "Adam's training error (we fit a stand-in)", "adam-path", median(errors["Adam", 40]), 1.137e-5
+    "Fig. 2",
+    "SGD's training error (we fit a stand-in)",
+    "plateau",
+    median(errors["SGD", 40]),
+    1.149e-3,
+)
+claims.unchecked(
+    "Fig. 3",
+    "Adam's training error (we fit a stand-in)",
+    "adam-path",
+    median(errors["Adam", 40]),
+    1.137e-5,
 )
 report.say(seeds=seeds, trials=trials)
 
@@ -96,7 +116,9 @@ def slice_error(model, w1, sigma8):
     w, theta, sigma, u = (np.ravel(weights) for weights in model.get_weights())
     w = np.where(np.arange(10) == 0, np.asarray(w1)[..., None, None], w)
     sigma = np.where(np.arange(10) == 7, np.asarray(sigma8)[..., None, None], np.abs(sigma))
-    return np.mean((norm.cdf((examples.x * w - theta) / sigma) @ u - examples.y[:, 0]) ** 2, axis=-1)
+    return np.mean(
+        (norm.cdf((examples.x * w - theta) / sigma) @ u - examples.y[:, 0]) ** 2, axis=-1
+    )
 
 
 def two_free_parameters(optimizer, start):
@@ -107,7 +129,9 @@ def two_free_parameters(optimizer, start):
     first, hidden, last = model.layers
     hidden.theta.trainable = last.trainable = False
     first.kernel.constraint = lambda moved: keras.ops.where(np.arange(10) == 0, moved, w)
-    hidden.signed_sigma.constraint = lambda moved: keras.ops.where(np.arange(10) == 7, moved, sigma)
+    hidden.signed_sigma.constraint = lambda moved: keras.ops.where(
+        np.arange(10) == 7, moved, sigma
+    )
     return model
 
 
@@ -138,25 +162,38 @@ def draw_surface(model, paths, w=W):
 
 
 surface = slice_error(models["SGD", 40][0], W, SIGMA)
-steepness = np.where(surface > np.median(surface), np.hypot(*np.gradient(surface, SIGMA[:, 0], W[0])), np.inf)
-starts = {"paper": (-5.0, 1.0), "plateau": (W.flat[steepness.argmin()], SIGMA.flat[steepness.argmin()])}
+steepness = np.where(
+    surface > np.median(surface), np.hypot(*np.gradient(surface, SIGMA[:, 0], W[0])), np.inf
+)
+starts = {
+    "paper": (-5.0, 1.0),
+    "plateau": (W.flat[steepness.argmin()], SIGMA.flat[steepness.argmin()]),
+}
 arms = {
     (name, place): {"build": partial(two_free_parameters, name, start)}
     for name in EPOCHS
     for place, start in starts.items()
 }
-slices = ncore.compare(arms["SGD", "paper"]["build"], *examples, arms, 1, 5000, 40, record=record)
+slices = ncore.compare(
+    arms["SGD", "paper"]["build"], *examples, arms, 1, 5000, 40, record=record
+)
 descents = dict(list(slices.groupby("arm")))
 styles = {
     "SGD": {"color": report.ORANGE, "linestyle": "-", "linewidth": 3},
     "Adam": {"color": report.BLUE, "linestyle": "--"},
 }
-paths = [(name if place == "paper" else None, path_of(descents[name, place]), styles[name]) for name, place in arms]
+paths = [
+    (name if place == "paper" else None, path_of(descents[name, place]), styles[name])
+    for name, place in arms
+]
 report.figure("plateau", draw_surface(models["SGD", 40][0], paths))
 
 adam_path = path_of(runs["Adam", 40].query("seed == 0"))
 nearby = adam_path[0][-1] + W / 6 * max(1, 1.2 * np.ptp(adam_path[0]))
-report.figure("adam_path", draw_surface(models["Adam", 40][0], [("Adam", adam_path, styles["Adam"])], nearby))
+report.figure(
+    "adam_path",
+    draw_surface(models["Adam", 40][0], [("Adam", adam_path, styles["Adam"])], nearby),
+)
 
 # %% [markdown]
 # ```{glue:figure} plateau
@@ -178,7 +215,10 @@ report.figure("adam_path", draw_surface(models["Adam", 40][0], [("Adam", adam_pa
 ends = {name: descents[name, "plateau"]["loss"].iloc[-1] for name in EPOCHS}
 escape = 1 - ends["Adam"] / ends["SGD"]
 claims.effect(
-    "Fig. 2", "From a plateau, Adam ends below SGD (one network)", "plateau", Estimate(escape, escape, escape)
+    "Fig. 2",
+    "From a plateau, Adam ends below SGD (one network)",
+    "plateau",
+    Estimate(escape, escape, escape),
 )
 report.say(sgd_end=f"{ends['SGD']:.3g}", adam_end=f"{ends['Adam']:.3g}")
 
@@ -192,7 +232,12 @@ report.say(sgd_end=f"{ends['SGD']:.3g}", adam_end=f"{ends['Adam']:.3g}")
 histories = np.stack(runs["Adam", 40]["sigma"]).reshape(seeds, -1, 10)
 figure, (left, right) = report.panels(2, sharey=True, width_ratios=[2, 1])
 left.plot(np.arange(1, 1601), histories[0], color=report.BLUE, linestyle="-", linewidth=1.1)
-left.set(xlabel="epoch", ylabel="noise level σ", title="the ten neurons of the first seed", ylim=(0, None))
+left.set(
+    xlabel="epoch",
+    ylabel="noise level σ",
+    title="the ten neurons of the first seed",
+    ylim=(0, None),
+)
 ranked = median(np.sort(histories[:, -1], axis=1))
 band(right, range(1, 11), ranked, color=report.BLUE, marker="o")
 right.set(
@@ -212,10 +257,16 @@ report.figure("sigma_curves", figure)
 
 # %% tags=["hide-input"]
 smallest = median(histories[:, -1].min(axis=1) - 0.01)
-claims.effect("Fig. 4", "No σ collapses: the margin of the smallest over 0.01", "sigma-curves", smallest, unit="")
+claims.effect(
+    "Fig. 4",
+    "No σ collapses: the margin of the smallest over 0.01",
+    "sigma-curves",
+    smallest,
+    unit="",
+)
 
 # %% [markdown]
-# The levels do part and stay above zero. The paper calls this adaptive stochastic resonance. A plainer reading is that
+# The levels do part, and end above zero. The paper calls this adaptive stochastic resonance. A plainer reading is that
 # $h$ depends only on $W/\sigma$ and $\theta/\sigma$, so $\sigma$ is a second handle on the neuron's slope, and a smooth
 # target needs finite slopes.
 #
@@ -226,17 +277,28 @@ counts = [1, 3, 10, 30, 100, 300, 1000, 3000, 10_000]
 
 
 def deployed_errors(model):
-    return [paper.squared_error(ncore.deploy(model, count, seed=0), test, trials) for count in counts]
+    return [
+        paper.squared_error(ncore.deploy(model, count, seed=0), test, trials)
+        for count in counts
+    ]
 
 
-by_count = {name: np.array([deployed_errors(model) for model in models[name, 40]]) for name in EPOCHS}
+by_count = {
+    name: np.array([deployed_errors(model) for model in models[name, 40]]) for name in EPOCHS
+}
 
 # %% tags=["hide-input", "remove-output"]
 figure, (left, right) = report.panels(2)
 for name, colour in (("SGD", report.ORANGE), ("Adam", report.BLUE)):
     band(left, counts, median(by_count[name]), color=colour, marker="o", label=name)
 left.axhline(4e-4, color=report.GREY, linewidth=0.8)
-left.set(xscale="log", yscale="log", xlabel="comparators a neuron, T", ylabel="test error", title="(a)")
+left.set(
+    xscale="log",
+    yscale="log",
+    xlabel="comparators a neuron, T",
+    ylabel="test error",
+    title="(a)",
+)
 left.legend()
 output = paper.predictions(ncore.deploy(models["Adam", 40][0], 10_000, seed=0), test.x)
 right.plot(test.x, output, color=report.BLUE, linewidth=2.5, label="Adam, T = 10,000")
@@ -256,12 +318,20 @@ report.figure("error_by_count", figure)
 
 # %% tags=["hide-input"]
 able = [model for model in models["Adam", 40] if paper.squared_error(model, test) < 3.9e-4]
-never = [MOST_SAMPLES] * (seeds - len(able))  # ranked last, so that they still count toward the median
+never = [MOST_SAMPLES] * (
+    seeds - len(able)
+)  # ranked last, so that they still count toward the median
 needed = median([ncore.fewest_samples(model, *test, error=4e-4) for model in able] + never)
 lower = bootstrap(drop, by_count["Adam"][:, 7], by_count["SGD"][:, 7])
-claims.effect("Fig. 5", "At T = 3,000, Adam's test error is below SGD's", "error-by-count", lower)
+claims.effect(
+    "Fig. 5", "At T = 3,000, Adam's test error is below SGD's", "error-by-count", lower
+)
 claims.unchecked(
-    "Fig. 5", "The T that Adam needs for an error of 4e-4 (we fit a stand-in)", "error-by-count", needed, 3000
+    "Fig. 5",
+    "The T that Adam needs for an error of 4e-4 (we fit a stand-in)",
+    "error-by-count",
+    needed,
+    3000,
 )
 report.say(needed=f"{needed:,.0f}".replace(f"{MOST_SAMPLES:,}", "never"), never=len(never))
 

@@ -16,7 +16,8 @@
 # %% tags=["parameters"]
 path = ""  # a .csv or .npz file; empty for the bundled data
 target = ""  # the CSV column to predict
-task = "auto"  # or "classification" or "regression"; "auto" takes text, or up to 10 whole numbers, as classes
+# "auto" takes a target of text, or of up to 10 whole numbers, as classes.
+task = "auto"  # or "classification" or "regression"
 separator = ","
 decimal = "."
 skip_rows = 0  # lines above the header
@@ -53,9 +54,16 @@ if not path:
 # inputs stay together, and scaling is fitted on the training part.
 
 # %% tags=["hide-input"]
-reading = {"separator": separator, "decimal": decimal, "skip_rows": skip_rows, "encoding": encoding}
+reading = {
+    "separator": separator,
+    "decimal": decimal,
+    "skip_rows": skip_rows,
+    "encoding": encoding,
+}
 columns = {"categorical": list(map(str, categorical)), "ignore": list(map(str, ignore))}
-examples, kinds, classes = read_file(path, target, task=task, max_megabytes=max_megabytes, **reading, **columns)
+examples, kinds, classes = read_file(
+    path, target, task=task, max_megabytes=max_megabytes, **reading, **columns
+)
 parts = three_ways(examples)
 outcome = (
     f"target: {len(classes)} classes ({', '.join(classes[:10])}{', …' * (len(classes) > 10)})"
@@ -78,7 +86,12 @@ build = partial(networks.shallow, examples.x.shape[1:], len(classes))
 options = {"seeds": seeds, "tuning": 2, "metric": "val_loss", "epochs": epochs}
 methods = {"no noise": {"scale": 0}, "NEM": {"scale": 1}}
 study = sweep(
-    partial(build, "sigmoid", "SGD"), held_out(*parts), None, methods, [0.003, 0.01, 0.03, 0.1, 0.3, 1, 3], **options
+    partial(build, "sigmoid", "SGD"),
+    held_out(*parts),
+    None,
+    methods,
+    [0.003, 0.01, 0.03, 0.1, 0.3, 1, 3],
+    **options,
 )
 
 # %% tags=["hide-input", "remove-output"]
@@ -90,7 +103,13 @@ faster, better = (
     report.gains(study.at(), "no noise")["NEM"],
     report.gains(study.at(), "no noise", "val_loss", "last")["NEM"],
 )
-verdict = "beats" if better.low > 0 else "loses to" if better.high < 0 else "cannot be told apart from"
+verdict = (
+    "beats"
+    if better.low > 0
+    else "loses to"
+    if better.high < 0
+    else "cannot be told apart from"
+)
 report.say(verdict=verdict, faster=f"{faster:.1%}", better=f"{better:.1%}", seeds=seeds)
 report.say(rates=" and ".join(f"{rate:g}" for rate in study.rates.values()))
 
@@ -112,17 +131,32 @@ report.say(rates=" and ".join(f"{rate:g}" for rate in study.rates.values()))
 
 # %%
 thresholds = sweep(
-    build, held_out(*parts), None, {"smooth": {}}, [0.001, 0.003, 0.01, 0.03], return_models=True, **options
+    build,
+    held_out(*parts),
+    None,
+    {"smooth": {}},
+    [0.001, 0.003, 0.01, 0.03],
+    return_models=True,
+    **options,
 )
 models, counts = list(thresholds.models.values()), [1, 3, 10, 30, 100, 1000]
 
 
 def error(model):
-    return 1 - li2022.accuracy(model, parts[2]) if classes else li2022.squared_error(model, parts[2])
+    return (
+        1 - li2022.accuracy(model, parts[2])
+        if classes
+        else li2022.squared_error(model, parts[2])
+    )
 
 
 errors = {
-    how: np.array([[error(ncore.deploy(model, count, how, seed=0)) for count in counts] for model in models])
+    how: np.array(
+        [
+            [error(ncore.deploy(model, count, how, seed=0)) for count in counts]
+            for model in models
+        ]
+    )
     for how in ("independent", "stratified")
 }
 
@@ -132,7 +166,10 @@ figure, ax = report.panels()
 for how, table in errors.items():
     band(ax, counts, mean(table), marker="o", label=f"{how} noise")
 ax.axhline(smooth.value, color=report.RED, linestyle=":", label="the smooth network")
-ax.set(xlabel="comparators a neuron, T", ylabel="test error rate" if classes else "test squared error")
+ax.set(
+    xlabel="comparators a neuron, T",
+    ylabel="test error rate" if classes else "test squared error",
+)
 report.log_x(ax, counts)
 ax.legend()
 report.figure("your_comparators", figure)

@@ -114,7 +114,7 @@ def _outcome(row: Row | None) -> Cell:
     parts = []
     if row["measured"] is not None:
         parts.append(_span("ncore-value", nodes.Text(number(row["measured"], row["unit"]))))
-    if row["low"] is not None and row["high"] is not None:
+    if row["low"] is not None and row["high"] is not None and row["low"] < row["high"]:
         interval = f"{number(row['low'], '')} to {number(row['high'], '')}"
         parts.append(_span("ncore-aside", nodes.Text(interval)))
     return [*parts, _badge(row["verdict"], row["verdict"])]

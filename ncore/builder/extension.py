@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sphinx.application import Sphinx
+from sphinx.util.inspect import signature, stringify_signature
 
 from ncore.builder.directives import BuildStatus, Scoreboard, ScoreboardTally, facts
 
@@ -17,6 +18,7 @@ def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("source-read", _swap_in_outputs)
     app.connect("html-page-context", _offer_download, priority=400)  # before the theme makes its buttons
     app.connect("html-page-context", _announce)
+    app.connect("autodoc-process-signature", _show_init)
     return {"parallel_read_safe": True}
 
 
@@ -50,3 +52,10 @@ def _announce(app: Sphinx, page: str, template: str, context: dict[str, Any], do
     if build["preview"]:
         notices.append("<strong>Preview:</strong> links to other pages and numbers from them are left out.")
     context["theme_announcement"] = " ".join(notices)
+
+
+def _show_init(app: Sphinx, kind: str, name: str, value: Any, *_: object) -> tuple[str, None] | None:
+    """Keras's `__new__` makes every layer's signature `(*args, **kwargs)`."""
+    if kind != "class":
+        return None
+    return stringify_signature(signature(value.__init__, bound_method=True), show_annotation=False), None
