@@ -22,7 +22,7 @@
 # balance, so it needs no annealing.
 
 # %% tags=["parameters"]
-seeds = 3
+seeds = 2
 tuning_seeds = 1
 rates = [0.25, 1.0, 4.0]
 

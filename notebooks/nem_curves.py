@@ -10,7 +10,7 @@
 # setting.
 
 # %% tags=["parameters"]
-seeds = 12
+seeds = 8
 
 # %% tags=["hide-input"]
 from functools import partial

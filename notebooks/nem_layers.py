@@ -5,7 +5,7 @@
 # neither. The conditions below are our own derivations from its Theorem 2.
 
 # %% tags=["parameters"]
-seeds = 3
+seeds = 2
 tuning_seeds = 1
 rates = [0.5, 1.0]
 

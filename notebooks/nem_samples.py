@@ -6,7 +6,7 @@
 # (Fig. 9).
 
 # %% tags=["parameters"]
-seeds = 5
+seeds = 3
 set_sizes = [1000, 3000, 5000]
 sample_sizes = [500, 1000, 2000]
 

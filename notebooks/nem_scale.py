@@ -8,7 +8,7 @@
 # We repeat [the last chapter's](nem_curves.py) experiment for $c = 0, 0.2, \ldots, 3$ and $d = 1, \ldots, 5$.
 
 # %% tags=["parameters"]
-seeds = 8
+seeds = 5
 grid_seeds = 2  # for d < 5
 
 # %% tags=["hide-input"]

@@ -6,7 +6,7 @@
 # rate that is too high, and should be judged against the others.
 
 # %% tags=["parameters"]
-seeds = 4
+seeds = 3
 tuning_seeds = 1
 rates = [0.2, 0.5, 1.0]
 map_rates = [0.2, 1.0, 2.0]

@@ -9,9 +9,9 @@
 # figures are on test data, with 95% intervals.
 
 # %% tags=["parameters"]
-seeds = 3
+seeds = 2
 tuning_seeds = 1
-epochs = 10
+epochs = 6
 rates = [0.01]
 
 # %% tags=["hide-input"]

@@ -19,4 +19,5 @@ def test_on(backend):
         HERE / "studies" / "test_compare.py",
         HERE / "studies" / "test_lowering.py",
     ]
-    assert " passed" in run_python("-m", "pytest", "-q", "-p", "no:cacheprovider", *files, KERAS_BACKEND=backend)
+    options = ["-q", "-n", "2", "-p", "no:cacheprovider"]
+    assert " passed" in run_python("-m", "pytest", *options, *files, KERAS_BACKEND=backend)
