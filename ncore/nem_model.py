@@ -45,7 +45,7 @@ class NEMModel(SavesRandomState, Wrapper):
         seed: Makes the noise repeatable. It is the same on every back end.
         guard: Keeps ordinary training safe. Noise is added only while the batch's clean loss is above 0.9 of the loss
             of guessing, its variance shrinks by 10/K for K > 10 outputs, and hidden noise is quartered. `False`, with
-            `period` set to the steps in an epoch, is the paper's algorithm.
+            `gradient="algorithm1"` and `period` set to the steps in an epoch, is the paper's algorithm.
 
     Example:
         >>> import keras, numpy as np, ncore

@@ -145,7 +145,7 @@ report.say(recipe_gap=f"{gaps[list(methods)[2]]:.2f}", lead=f"{lead:.2f}")
 # {glue:text}`recipe_gap` for the paper's recipe, and {glue:text}`our_gap` for sampled comparators.
 #
 # **The target is missed.** Sampled comparators lead the straight-through estimator by {glue:text}`lead`, far less than
-# half its gap. With three seeds, and our head start in tuning, we read that as a tie.
+# half its gap. With so few seeds, and our head start in tuning, we read that as a tie.
 #
 # Both changes do repair the paper's recipe at $T = 1$. A smooth network is free to rely on activations between 0 and 1,
 # which a single comparator cannot give. Shrinking $\sigma$ takes that freedom away slowly, and sampling never grants

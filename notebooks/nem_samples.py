@@ -172,8 +172,8 @@ claims.effect(
 # %% [markdown]
 # ## What we found
 #
-# The gain does fall as the training set grows, though not steadily, and by 5,000 images it has turned into a loss. That
-# is the start of [the failure on large data](#large-data).
+# The gain does fall as the training set grows, though not steadily, and on the largest set it has turned into a loss.
+# That is the start of [the failure on large data](#large-data).
 #
 # NEM saves images at both sizes, but the paper's trend is reversed: our saving is smaller than theirs at 1,000, and
 # larger at 2,000. Trust the second figure least. Both curves are nearly flat there, so a few stalled runs move the

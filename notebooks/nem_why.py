@@ -133,8 +133,8 @@ report.say(
 #
 # At $c = 1$ with the exact gradient, the noise gives {glue:text}`with_noise` and its mean alone {glue:text}`with_mean`.
 # The two curves agree along the whole inverted U, so **the randomness adds nothing that we can measure**. The gain
-# turns to harm between $c = 3$ and 4, a little short of the prediction. Algorithm 1 follows a different gradient, which
-# the formula does not cover, and turns sooner.
+# turns to harm a little short of the predicted scale. Algorithm 1 follows a different gradient, which the formula does
+# not cover, and turns sooner.
 #
 # ## Other cures
 #

@@ -43,7 +43,7 @@ def show_speed(chosen):
 # %% [markdown]
 # Each piece of work is timed beside its baseline in the same run, with tracing and compiling included. The targets were
 # set in advance, and {glue:text}`met` are met. Most figures are single timings, so expect them to move by several
-# percent between runs.
+# percent between runs, and by more between processors.
 #
 # ## Studies
 #
@@ -69,9 +69,9 @@ show_speed(studies)
 show_speed(~studies)
 
 # %% [markdown]
-# `NEMModel.fit` may take at most 1.05 times as long as plain `fit`. The two take turns, and we keep the medians. The
-# layers are timed inside `tf.function`. A deployed layer draws the number of comparators that fire, and not their
-# noises.
+# `NEMModel.fit` may take at most 1.05 times as long as plain `fit`. The two take turns, and we keep the medians. NEM
+# saves no arithmetic, so read a ratio above 1 as "no slower". The layers are timed inside `tf.function`. A deployed
+# layer draws the number of comparators that fire, and not their noises.
 #
 # ## Ten times the size
 #

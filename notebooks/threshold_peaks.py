@@ -176,4 +176,4 @@ claims.effect("Fig. 6", "Adam's test error is below SGD's, both tuned", "peaks",
 # relative error stays a little above theirs.
 #
 # Adam beats SGD, as claimed. But SGD gains from tuning too: the paper's figure for it is close to our untuned one, and
-# about ten times our tuned one.
+# far above our tuned one.

@@ -25,7 +25,7 @@ class Estimate(NamedTuple):
 
     def __format__(self, spec: str) -> str:
         value, low, high = (format(number, f"z{spec}") for number in self)
-        text = "n/a" if np.isnan(self.value) else f"{value} [{low}, {high}]"
+        text = "n/a" if np.isnan(self.value) else f"{value} [{low},\N{NO-BREAK SPACE}{high}]"
         return text.replace("-", "−").replace("e−0", "e-").replace("e−", "e-")
 
 
