@@ -54,9 +54,8 @@ class Balanced(ncore.NEMModel):
     beta = 0.9
 
     def screened_noise(self, batch):
-        errors = ops.grad(lambda logits: ops.sum(batch.clean_losses(logits)))(
-            batch.outputs
-        )  # a − y
+        # The gradient at the logits is a − y.
+        errors = ops.grad(lambda logits: ops.sum(batch.clean_losses(logits)))(batch.outputs)
         return ops.stop_gradient(self.beta * ops.mean(errors, axis=0) * ops.ones_like(errors))
 
     @classmethod

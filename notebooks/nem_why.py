@@ -226,9 +226,10 @@ by_rate = {
     for rate in map_rates
 }
 figure, ax = report.panels(height=3.4)
+# Diverged runs count as the worst loss shown.
 values = np.nan_to_num(
     [[by_rate[rate][rate, c].value for c in scales] for rate in map_rates], nan=-1
-)  # diverged
+)
 shown = ax.imshow(values, cmap="RdBu", vmin=-0.6, vmax=0.6, origin="lower", aspect="auto")
 for (row, column), value in np.ndenumerate(values):
     gain = by_rate[map_rates[row]][map_rates[row], scales[column]]

@@ -59,9 +59,8 @@ claims.unchecked("Table 1", "The sizes of the nine data sets (we use stand-ins)"
 
 # %%
 def linear_errors(fitted, test):
-    weights = np.linalg.lstsq(fitted.x.astype(float), fitted.y, rcond=None)[
-        0
-    ]  # standardised: no intercept
+    # The data are standardised, so no intercept is needed.
+    weights = np.linalg.lstsq(fitted.x.astype(float), fitted.y, rcond=None)[0]
     return [np.mean((part.x @ weights - part.y) ** 2) for part in (fitted, test)]
 
 

@@ -318,9 +318,7 @@ report.figure("error_by_count", figure)
 
 # %% tags=["hide-input"]
 able = [model for model in models["Adam", 40] if paper.squared_error(model, test) < 3.9e-4]
-never = [MOST_SAMPLES] * (
-    seeds - len(able)
-)  # ranked last, so that they still count toward the median
+never = [MOST_SAMPLES] * (seeds - len(able))  # ranked last in the median
 needed = median([ncore.fewest_samples(model, *test, error=4e-4) for model in able] + never)
 lower = bootstrap(drop, by_count["Adam"][:, 7], by_count["SGD"][:, 7])
 claims.effect(
