@@ -23,7 +23,6 @@ import ncore
 from ncore.data.splits import regression_split
 from ncore.papers import li2022 as paper
 from ncore.papers import report
-from ncore.sizing import MOST_SAMPLES
 from ncore.studies.plots import band
 from ncore.studies.statistics import median
 from ncore.studies.tuning import scores, train
@@ -165,17 +164,12 @@ report.figure("fewer_comparators", figure)
 
 
 # %% tags=["hide-input"]
-def needed(models, sampling):
-    able = [model for model in models if paper.squared_error(model, test) < 3.9e-4]
-    counts = [ncore.fewest_samples(one, *test, error=4e-4, sampling=sampling) for one in able]
-    never = [MOST_SAMPLES] * (seeds - len(able))  # ranked last
-    return f"{median(counts + never):,.0f}".replace(f"{MOST_SAMPLES:,}", "never")
-
-
 rows = {
     name: {
         "test error at T = 30": f"{median(errors[name][:, COUNTS.index(30)]):.1e}",
-        "smallest T for 4e-4": needed(models, how),
+        "smallest T for 4e-4": paper.samples_text(
+            median(paper.samples_needed(models, test, how))
+        ),
     }
     for name, (models, how) in recipes.items()
 }

@@ -317,9 +317,8 @@ report.figure("error_by_count", figure)
 # ```
 
 # %% tags=["hide-input"]
-able = [model for model in models["Adam", 40] if paper.squared_error(model, test) < 3.9e-4]
-never = [MOST_SAMPLES] * (seeds - len(able))  # ranked last in the median
-needed = median([ncore.fewest_samples(model, *test, error=4e-4) for model in able] + never)
+by_seed = paper.samples_needed(models["Adam", 40], test)
+needed = median(by_seed)
 lower = bootstrap(drop, by_count["Adam"][:, 7], by_count["SGD"][:, 7])
 claims.effect(
     "Fig. 5", "At T = 3,000, Adam's test error is below SGD's", "error-by-count", lower
@@ -331,7 +330,7 @@ claims.unchecked(
     needed,
     3000,
 )
-report.say(needed=f"{needed:,.0f}".replace(f"{MOST_SAMPLES:,}", "never"), never=len(never))
+report.say(needed=paper.samples_text(needed), never=by_seed.count(MOST_SAMPLES))
 
 # %% [markdown]
 # ## What we found

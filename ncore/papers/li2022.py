@@ -9,6 +9,8 @@ from keras import layers, ops
 from ncore import checks
 from ncore.backend import Tensor
 from ncore.data import Examples
+from ncore.sizing import MOST_SAMPLES, fewest_samples
+from ncore.studies.statistics import Estimate
 from ncore.threshold import NoisyThreshold
 
 RATE = 0.01
@@ -89,3 +91,14 @@ def squared_error(model: keras.Model, examples: Examples, trials: int = 1) -> fl
 
 def accuracy(model: keras.Model, examples: Examples) -> float:
     return float(np.mean(predictions(model, examples.x).argmax(axis=1) == examples.y))
+
+
+def samples_needed(models: list[keras.Model], examples: Examples, sampling: str = "independent") -> list[int]:
+    """Return the T at which each model reaches the paper's error of 4e-4. Those that cannot come last, at the limit."""
+    able = [model for model in models if squared_error(model, examples) < 3.9e-4]
+    counts = [fewest_samples(model, *examples, error=4e-4, sampling=sampling) for model in able]
+    return counts + [MOST_SAMPLES] * (len(models) - len(able))
+
+
+def samples_text(samples: Estimate) -> str:
+    return f"{samples:,.0f}".replace(f"{MOST_SAMPLES:,}", "never")
