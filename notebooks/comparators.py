@@ -232,8 +232,8 @@ report.table(rows, "test error")
 
 # %% [markdown]
 # On the real data, 30 stratified comparators are as good as the smooth network, so training for $T$ has nothing left to
-# gain. On `peaks` the two changes cut the error many times over, but it stays well above the smooth network's: that
-# surface needs large output weights, and so more than 30 comparators.
+# gain. On `peaks` the two changes cut the error many times over, but it stays well above the smooth network's, so that
+# surface needs more than 30 comparators.
 #
 # ## What it asks of hardware
 #

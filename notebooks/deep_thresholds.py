@@ -149,4 +149,5 @@ report.say(recipe_gap=f"{gaps[list(methods)[2]]:.2f}", lead=f"{lead:.2f}")
 #
 # Both changes do repair the paper's recipe at $T = 1$. A smooth network is free to rely on activations between 0 and 1,
 # which a single comparator cannot give. Shrinking $\sigma$ takes that freedom away slowly, and sampling never grants
-# it. Every method does best with the noise switched off at the end: here noise is a way to train, and not a way to run.
+# it. All three noisy methods do best with the noise switched off at the end: here noise is a way to train, and not a
+# way to run.

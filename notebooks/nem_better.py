@@ -229,7 +229,6 @@ report.say(
 # On the two ReLU networks it does harm: its gain is {glue:text}`cars_gain` on the cars and {glue:text}`cnn_gain` on the
 # digits.
 #
-# That fits the account above. The shift cures one fault, a large offset shared by the hidden activations. Where that is
-# not what limits the rate, it only slows the learning of the class frequencies. [Centring the activations](nem_why.py)
-# cures the same fault more simply, so the library does not ship this variant. To try it, copy `Balanced` from this
-# page.
+# That fits the account above: the shift cures one fault, a large offset shared by the hidden activations, and [centring
+# them](nem_why.py) cures it more simply. We have not traced why it harms the ReLU networks. As it misses the bar, the
+# library does not ship it. To try it, copy `Balanced` from this page.

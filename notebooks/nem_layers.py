@@ -161,7 +161,7 @@ report.say(regression_gain=show(regression_study, "gain in squared error")["NEM"
 # ## What we found
 #
 # Against a tuned rate, NEM's gain is {glue:text}`logistic_gain` with logistic outputs and {glue:text}`regression_gain`
-# in regression ("n/a" marks a rate at which training diverged). The test does sort the noise, since what it rejects is
-# the worst of the three kinds. But what it keeps is hardly better than no noise.
+# in regression ("n/a" marks a rate at which training diverged). At tuned rates the test does sort the noise, since what
+# it rejects is the worst of the three kinds. But what it keeps is hardly better than no noise.
 #
 # With the library's guard, all three forms are [safe on large data](#safe-defaults).

@@ -176,7 +176,7 @@ claims.effect(
 # That is the start of [the failure on large data](#large-data).
 #
 # NEM saves images at both sizes, but the paper's trend is reversed: our saving is smaller than theirs at 1,000, and
-# larger at 2,000. Trust the second figure least. Both curves are nearly flat there, so a few stalled runs move the
+# larger at 2,000. Trust the second figure least. Both curves are nearly flat there, so a small bump in either moves the
 # horizontal distance a long way.
 #
 # One caution about reading this as a saving of *data*. Every run lasts 15 epochs, so a smaller sample also takes fewer

@@ -208,9 +208,8 @@ report.say(
 # {glue:text}`tuned_nem`, about that of negative label smoothing, which also rewards confidence.
 #
 # At rate 1, centring the activations gains {glue:text}`centred`, and that points to the cause: the logistic outputs all
-# sit near one half, and their shared offset makes one direction of the loss far steeper than the rest. (Tuning pushes
-# the centred network to the edge of stability, and some of the final seeds fall over it. That explains its wide
-# interval.)
+# sit near one half, and their shared offset makes one direction of the loss far steeper than the rest. (At its tuned
+# rate the centred network's interval is very wide, which suggests that this rate is unstable for some seeds.)
 #
 # ## Where the gain lives
 
@@ -312,7 +311,7 @@ report.say(large_epochs=large_epochs)
 # ## Advice
 #
 # - **Tune the learning rate first.** NEM's large gains appear only where the rate is too high.
-# - If training stalls at the start, try warm-up, centred activations or Adam. Each does more than NEM here.
+# - If training stalls at the start, try warm-up, centred activations or Adam. Each does more than NEM at rate 1.
 # - NEM is worth a try when you cannot tune, and have a small softmax classifier with saturating hidden units under
 #   plain SGD. Keep the guard on.
 # - Do not expect it to improve a network that already trains well. [](your_data.py) runs the comparison on your own
