@@ -3,7 +3,9 @@
 import random
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import keras
 import numpy as np
@@ -47,9 +49,21 @@ class _AroundCompiled(NEMModel):
         return self.get_metrics_result()
 
 
+def _random_for_this_thread() -> AbstractContextManager[Any]:
+    """Send other threads' calls of `random` elsewhere. Keras seeds weights from it, and Dask's retries draw from it."""
+    owner, elsewhere = threading.get_ident(), random.Random()
+
+    def route(name: str) -> Callable[..., Any]:
+        ours, theirs = getattr(random, name), getattr(elsewhere, name)
+        return lambda *args, **kwargs: (ours if threading.get_ident() == owner else theirs)(*args, **kwargs)
+
+    routes: dict[str, Any] = {name: route(name) for name in random.__all__ if hasattr(elsewhere, name)}
+    return patch.multiple(random, **routes)
+
+
 def seeded_model(build: Build, seed: int, x: Any) -> keras.Model:
     """Call `build` with the initial weights of `keras.utils.set_random_seed(seed)`, but leave global seeds alone."""
-    with _GLOBAL_SEEDS:
+    with _GLOBAL_SEEDS, _random_for_this_thread():
         states = random.getstate(), np.random.get_state()
         random.seed(seed)
         np.random.seed(seed)

@@ -1,4 +1,5 @@
 import random
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import keras
@@ -9,6 +10,7 @@ from keras import layers, optimizers
 from support import BACKEND, SPARSE, X, Y, assert_same_weights, numpy
 
 import ncore
+from ncore.studies.arms import seeded_model
 
 WEIGHTS = np.abs(X[:, 0])
 
@@ -179,3 +181,15 @@ def test_labels_outside_the_classes_are_refused():
     """XLA would clamp them silently."""
     with pytest.raises(ValueError, match="labels from 0 to 2.*1 to 3"):
         ncore.compare(lambda: compiled(network()), X, Y + 1, seeds=1)
+
+
+def test_another_threads_random_draws_leave_the_initial_weights_alone():
+    def build():
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(lambda: random.uniform(0, 1)).result()  # as Dask does when it loses a worker
+        model = network()
+        model.compile("sgd", SPARSE)
+        return model
+
+    keras.utils.set_random_seed(4)
+    assert_same_weights(network(), seeded_model(build, 4, X))
